@@ -1,0 +1,1 @@
+//! Diagnostic IPC, providers and profiles, and the layouts of CLR events.

@@ -1,0 +1,30 @@
+//! A system-wide trace collector for Linux. The command line is the interface: see the README.
+//!
+//! Modules are listed by layer. One imports only from the layers above it in this list, or from its
+//! own layer without a cycle.
+
+mod model;
+
+mod binary;
+mod dotnet;
+mod nettrace;
+#[allow(unsafe_code)]
+mod sys;
+
+mod process;
+mod symbols;
+mod unwind;
+
+mod pipeline;
+mod source;
+
+mod analysis;
+mod export;
+mod session;
+
+mod cli;
+
+/// Runs the command line of this process, and returns its exit status.
+pub fn run() -> std::process::ExitCode {
+    cli::run()
+}

@@ -1,0 +1,35 @@
+//! Why a walk up a stack stopped.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum StackEnd {
+    Root,
+    BytesRanOut,
+    NoRule,
+    DepthLimit,
+}
+
+impl StackEnd {
+    pub const ALL: [StackEnd; 4] = [StackEnd::Root, StackEnd::BytesRanOut, StackEnd::NoRule, StackEnd::DepthLimit];
+
+    /// The name of its count in a trace.
+    pub fn key(self) -> &'static str {
+        match self {
+            StackEnd::Root => "stacks.whole",
+            StackEnd::BytesRanOut => "stacks.cut.bytes_ran_out",
+            StackEnd::NoRule => "stacks.cut.no_rule",
+            StackEnd::DepthLimit => "stacks.cut.depth_limit",
+        }
+    }
+
+    /// The name of the frame that stands in for the missing root of a cut stack.
+    pub fn marker(self) -> Option<&'static str> {
+        match self {
+            StackEnd::Root => None,
+            StackEnd::BytesRanOut => Some("[stack cut: bytes ran out]"),
+            StackEnd::NoRule => Some("[stack cut: no unwind rule]"),
+            StackEnd::DepthLimit => Some("[stack cut: too deep]"),
+        }
+    }
+}

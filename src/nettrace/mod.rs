@@ -1,0 +1,3 @@
+//! The NetTrace file format: one writer (V6) and one reader (V4 to V6).
+
+pub mod vocabulary;

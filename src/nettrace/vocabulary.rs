@@ -1,0 +1,39 @@
+//! The providers, events and names that give a ucollect trace its meaning. See `docs/file-format.md`.
+
+pub const UNIVERSAL_SYSTEM: &str = "Universal.System";
+pub const EXISTING_PROCESS: u32 = 0;
+pub const PROCESS_CREATE: u32 = 1;
+pub const PROCESS_EXIT: u32 = 2;
+pub const PROCESS_MAPPING: u32 = 3;
+pub const PROCESS_SYMBOL: u32 = 4;
+pub const PROCESS_MAPPING_METADATA: u32 = 5;
+
+pub const UNIVERSAL_EVENTS: &str = "Universal.Events";
+/// One on-CPU sample. `Value` is its period in whole milliseconds, at least 1.
+pub const CPU: &str = "cpu";
+/// One wait, written when it ends. Three varints: `Value`, all its nanoseconds off the CPU;
+/// `RunQueue`, the part of them spent runnable; `Waits`, how many waits the row stands for.
+pub const CSWITCH: &str = "cswitch";
+
+/// Facts about the recording itself. Text fields are UTF-16 with a closing NUL.
+pub const UCOLLECT: &str = "UCollect";
+/// `Name` and a u64 `Value`: the total so far in this file. The last row of a name holds.
+pub const COUNT: &str = "Count";
+/// `Text`: something that the closing summary warned of.
+pub const NOTE: &str = "Note";
+/// `Cgroup`, `Container`, `EntryAssembly` and `Runtime`, each possibly empty. The last row holds.
+pub const PROCESS_INFO: &str = "ProcessInfo";
+
+/// The provider of kernel tracepoints is this prefix and the tracepoint's system.
+pub const TRACEPOINT_PROVIDER_PREFIX: &str = "Linux.";
+
+/// Nanoseconds of CPU time for each sample: a key of the trace header.
+pub const SAMPLING_RATE_KEY: &str = "ExpectedCPUSamplingRate";
+
+pub const KERNEL_MAPPING: &str = "vmlinux";
+/// Holds the marker frames of cut stacks.
+pub const MARKER_MAPPING: &str = "[ucollect]";
+/// Holds a .NET runtime's stubs, and its compiled code that has no name or no assembly.
+pub const DOTNET_CODE_MAPPING: &str = "[dotnet]";
+/// Holds the generated code of other runtimes.
+pub const JIT_MAPPING: &str = "[jit]";

@@ -1,0 +1,1 @@
+//! Orders, unwinds, names and writes records.

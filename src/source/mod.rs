@@ -1,0 +1,3 @@
+//! Each source yields timestamped records. Putting them in order is the job of `pipeline`.
+
+pub mod inbox;
