@@ -1,0 +1,185 @@
+//! Reaches the kernel's tracing file system without changing the host's mounts.
+
+use std::ffi::{OsString, c_char, c_long};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::ptr;
+
+use nix::dir::{Dir, Type};
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open, openat};
+use nix::sys::stat::Mode;
+use nix::sys::statfs::{TRACEFS_MAGIC, fstatfs};
+use nix::sys::statvfs::FsFlags;
+
+/// The longest file that [`Tracefs::read`] returns. A list of every tracepoint is some 100 KB.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TracefsError {
+    #[error("this kernel has no tracefs\nfix: boot a kernel built with CONFIG_FTRACE")]
+    NotInKernel,
+    #[error(
+        "tracefs is mounted at {path}, but is closed to this user\n\
+         fix: run as root, or mount it with -o gid=GROUP,mode=750 for a group of this user"
+    )]
+    Closed { path: PathBuf },
+    #[error(
+        "tracefs is not mounted, and a private mount failed: {0}\n\
+         fix: run as root with CAP_SYS_ADMIN, or mount it first: mount -t tracefs nodev /sys/kernel/tracing"
+    )]
+    CannotMount(io::Error),
+}
+
+/// The root of tracefs. Paths are relative to it.
+#[derive(Debug)]
+pub struct Tracefs {
+    root: OwnedFd,
+    mount_point: Option<PathBuf>,
+}
+
+impl Tracefs {
+    /// Takes a writable mount of the host's, else a private one, else a read-only one of the host's.
+    pub fn open() -> Result<Tracefs, TracefsError> {
+        let mut read_only = None;
+        let mut closed = None;
+        for path in mount_points(&std::fs::read("/proc/self/mountinfo").unwrap_or_default()) {
+            let root = match open(&path, OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()) {
+                Ok(root) => root,
+                Err(Errno::EACCES) => {
+                    closed = Some(path);
+                    continue;
+                }
+                Err(_) => continue,
+            };
+            // The table also lists mounts that a later one hides.
+            let Some(stats) = fstatfs(&root).ok().filter(|stats| stats.filesystem_type() == TRACEFS_MAGIC) else {
+                continue;
+            };
+            let tracefs = Tracefs { root, mount_point: Some(path) };
+            if !stats.flags().contains(FsFlags::ST_RDONLY) {
+                return Ok(tracefs);
+            }
+            read_only = Some(tracefs);
+        }
+        match (mount_privately(), read_only, closed) {
+            (Ok(root), _, _) => Ok(Tracefs { root, mount_point: None }),
+            (Err(_), Some(tracefs), _) => Ok(tracefs),
+            (Err(_), None, Some(path)) => Err(TracefsError::Closed { path }),
+            (Err(_), None, None) if !is_in_kernel() => Err(TracefsError::NotInKernel),
+            (Err(error), None, None) => Err(TracefsError::CannotMount(error)),
+        }
+    }
+
+    /// Where the host has it mounted; `None` for a private mount.
+    pub fn mount_point(&self) -> Option<&Path> {
+        self.mount_point.as_deref()
+    }
+
+    /// Opens a file for reading and writing, as `user_events_data` needs.
+    pub fn open_read_write(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        self.open_with(path.as_ref(), OFlag::O_RDWR).map(File::from)
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        let mut bytes = Vec::new();
+        File::from(self.open_with(path.as_ref(), OFlag::O_RDONLY)?).take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The names of the folders in `path`, sorted.
+    pub fn folders(&self, path: impl AsRef<Path>) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in Dir::from_fd(self.open_with(path.as_ref(), OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy();
+            if entry.file_type() == Some(Type::Directory) && name != "." && name != ".." {
+                names.push(name.into_owned());
+            }
+        }
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// The number by which perf knows a tracepoint.
+    pub fn event_id(&self, system: &str, name: &str) -> io::Result<u16> {
+        self.read(format!("events/{system}/{name}/id"))?.trim().parse().map_err(io::Error::other)
+    }
+
+    fn open_with(&self, path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
+        Ok(openat(&self.root, path, flags | OFlag::O_CLOEXEC, Mode::empty())?)
+    }
+}
+
+fn is_in_kernel() -> bool {
+    // Without the list nothing is known, and the failed mount is the better report.
+    std::fs::read_to_string("/proc/filesystems")
+        .map_or(true, |list| list.split_whitespace().any(|name| name == "tracefs"))
+}
+
+/// Makes a mount that is attached nowhere. It lasts as long as the descriptor and the files opened through it.
+fn mount_privately() -> io::Result<OwnedFd> {
+    const FSOPEN_CLOEXEC: c_long = 1;
+    const FSCONFIG_CMD_CREATE: c_long = 6;
+    const FSMOUNT_CLOEXEC: c_long = 1;
+    const NONE: c_long = 0;
+
+    // SAFETY: the name is a C string that outlives the call.
+    let context = Errno::result(unsafe { libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), FSOPEN_CLOEXEC) })?;
+    // SAFETY: `fsopen` succeeded, so this is a new descriptor that nothing else owns.
+    let context = unsafe { OwnedFd::from_raw_fd(context as RawFd) };
+    let (raw_context, null) = (c_long::from(context.as_raw_fd()), ptr::null::<c_char>());
+    // SAFETY: this command takes neither a key nor a value, so no memory is read.
+    Errno::result(unsafe { libc::syscall(libc::SYS_fsconfig, raw_context, FSCONFIG_CMD_CREATE, null, null, NONE) })?;
+    // SAFETY: the call takes only integers.
+    let mount = Errno::result(unsafe { libc::syscall(libc::SYS_fsmount, raw_context, FSMOUNT_CLOEXEC, NONE) })?;
+    // SAFETY: `fsmount` succeeded, so this is a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(mount as RawFd) })
+}
+
+/// The places where all of tracefs is mounted. The layout is `mountinfo` in proc(5).
+fn mount_points(mountinfo: &[u8]) -> Vec<PathBuf> {
+    let mount_point = |line: &[u8]| {
+        let mut words = line.split(|&byte| byte == b' ').skip(3);
+        let (root, path) = (words.next()?, words.next()?);
+        let kind = words.skip_while(|word| *word != b"-").nth(1)?;
+        (kind == b"tracefs" && root == b"/").then(|| unescape(path))
+    };
+    mountinfo.split(|&byte| byte == b'\n').filter_map(mount_point).collect()
+}
+
+/// The kernel writes white space and backslashes as a backslash and three octal digits.
+fn unescape(mut text: &[u8]) -> PathBuf {
+    let mut bytes = Vec::with_capacity(text.len());
+    loop {
+        text = match text {
+            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..] => {
+                bytes.push(((high & 7) << 6) | ((middle & 7) << 3) | (low & 7));
+                rest
+            }
+            [byte, rest @ ..] => {
+                bytes.push(*byte);
+                rest
+            }
+            [] => return OsString::from_vec(bytes).into(),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_whole_tracefs_mounts_wherever_they_are() {
+        let table = b"21 1 0:20 / /sys rw,nosuid shared:7 - sysfs sysfs rw\n\
+            30 21 0:12 / /mnt/my\\040traces rw,relatime shared:9 master:2 - tracefs nodev rw\n\
+            31 21 0:12 /instances/a /mnt/part rw - tracefs nodev rw\n\
+            32 21 0:33 / /mnt/tracefs rw - tmpfs tracefs rw\n\
+            33 21 0:12 / /t ro - tracefs tracefs rw\n";
+        assert_eq!(mount_points(table), [Path::new("/mnt/my traces"), Path::new("/t")]);
+    }
+}
