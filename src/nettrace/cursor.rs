@@ -1,0 +1,104 @@
+//! Takes NetTrace's primitive values off the front of a byte slice. Too few bytes give `None`.
+
+use std::borrow::Cow;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Cursor<'a>(&'a [u8]);
+
+macro_rules! little_endian {
+    ($($name:ident),*) => {$(
+        #[inline]
+        pub fn $name(&mut self) -> Option<$name> {
+            self.array().map($name::from_le_bytes)
+        }
+    )*};
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(bytes: &'a [u8]) -> Cursor<'a> {
+        Cursor(bytes)
+    }
+
+    #[inline]
+    pub fn rest(&self) -> &'a [u8] {
+        self.0
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
+        let (taken, rest) = self.0.split_at_checked(count)?;
+        self.0 = rest;
+        Some(taken)
+    }
+
+    #[inline]
+    pub fn skip(&mut self, count: usize) -> Option<()> {
+        self.bytes(count).map(drop)
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (taken, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*taken)
+    }
+
+    little_endian!(u8, u16, u32, u64, i8, i16, i32, i64, f32, f64);
+
+    /// Unsigned LEB128.
+    #[inline]
+    pub fn varuint(&mut self) -> Option<u64> {
+        let (mut value, mut shift) = (0, 0);
+        while shift < 64 {
+            let byte = self.u8()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+            shift += 7;
+        }
+        None
+    }
+
+    /// Zigzag LEB128.
+    pub fn varint(&mut self) -> Option<i64> {
+        self.varuint().map(|raw| (raw >> 1).cast_signed() ^ -(raw & 1).cast_signed())
+    }
+
+    /// A part that is led by its 16-bit size.
+    pub fn part16(&mut self) -> Option<Cursor<'a>> {
+        let size = self.u16()?;
+        self.bytes(size.into()).map(Cursor)
+    }
+
+    /// UTF-8 text led by its size as a varint.
+    pub fn text(&mut self) -> Option<Cow<'a, str>> {
+        let size = usize::try_from(self.varuint()?).ok()?;
+        self.bytes(size).map(String::from_utf8_lossy)
+    }
+
+    /// UTF-8 text led by its 16-bit size.
+    pub fn text16(&mut self) -> Option<Cow<'a, str>> {
+        self.part16().map(|part| String::from_utf8_lossy(part.0))
+    }
+
+    /// UTF-16 text closed by a NUL.
+    pub fn utf16z(&mut self) -> Option<String> {
+        let units = self.0.chunks_exact(2).position(|unit| unit == [0, 0])?;
+        let text = utf16(self.bytes(2 * units)?);
+        self.skip(2)?;
+        Some(text)
+    }
+}
+
+pub fn utf16(bytes: &[u8]) -> String {
+    let units = bytes.chunks_exact(2).map(|unit| u16::from_le_bytes([unit[0], unit[1]]));
+    let mut text = String::with_capacity(units.len());
+    text.extend(char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)));
+    text
+}
