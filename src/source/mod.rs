@@ -1,3 +1,4 @@
 //! Each source yields timestamped records. Putting them in order is the job of `pipeline`.
 
 pub mod inbox;
+pub mod perf_record;

@@ -1,3 +1,7 @@
 //! Safe wrappers of the kernel interfaces. All `unsafe` lives here.
 
 pub mod tracefs;
+
+pub mod clock;
+pub mod perf;
+pub mod root;
