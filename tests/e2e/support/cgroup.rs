@@ -1,0 +1,48 @@
+//! A cgroup of the test's own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{cmd, run, sandbox, sleep};
+
+/// A new cgroup v2 group. Dropping it kills its processes and removes it.
+pub struct Cgroup {
+    pub path: PathBuf,
+}
+
+impl Cgroup {
+    pub fn new(name: &str) -> Cgroup {
+        let mounts = run(cmd!["findmnt", "--noheadings", "--types", "cgroup2", "--output", "TARGET"]).success();
+        let root = Path::new(mounts.lines().next().unwrap().trim());
+        let path = root.join(format!("{}-{name}", sandbox::folder().file_name().unwrap().display()));
+        fs::create_dir(&path).unwrap();
+        Cgroup { path }
+    }
+
+    pub fn child(&self, name: &str) -> Cgroup {
+        let path = self.path.join(name);
+        fs::create_dir(&path).unwrap();
+        Cgroup { path }
+    }
+
+    pub fn add(&self, pid: u32) {
+        self.set("cgroup.procs", &pid.to_string());
+    }
+
+    #[track_caller]
+    pub fn set(&self, file: &str, value: &str) {
+        fs::write(self.path.join(file), value).unwrap();
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::write(self.path.join("cgroup.kill"), "1");
+        for _ in 0..500 {
+            if fs::remove_dir(&self.path).is_ok() {
+                break;
+            }
+            sleep(0.01);
+        }
+    }
+}
