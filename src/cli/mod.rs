@@ -1,5 +1,7 @@
 //! Arguments and wording. Messages go to stderr and results to stdout.
 
+mod internal;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -23,7 +25,7 @@ enum Command {}
 struct UsageError(String);
 
 pub fn run() -> ExitCode {
-    dispatch(Cli::parse()).unwrap_or_else(|error| {
+    internal::run().unwrap_or_else(|| dispatch(Cli::parse())).unwrap_or_else(|error| {
         format!("error: {error:#}").lines().for_each(say);
         ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
     })

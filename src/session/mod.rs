@@ -1,1 +1,3 @@
 //! One recording from start to stop.
+
+pub mod launch;
