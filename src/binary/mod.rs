@@ -1,1 +1,161 @@
-//! ELF and ReadyToRun images.
+//! ELF and ReadyToRun images: what one file says about the code at a file offset.
+//!
+//! Files are untrusted and can be large. Every table is loaded on first use and kept compact, every size has a
+//! limit, and damage costs only the part that is damaged.
+
+mod contents;
+mod demangle;
+mod elf;
+mod error;
+mod sorted_table;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use self::contents::Contents;
+pub use self::elf::FrameInfo;
+use self::elf::{Elf, ElfFile};
+use self::error::{BinaryError, Lazy, Problem, Result};
+use crate::model::FileOffset;
+
+/// Opens a regular file in the target's root.
+pub type OpenInTarget = Box<dyn Fn(&Path) -> Option<File> + Send>;
+
+/// Where to look for the files that go with a binary: debug files, and the assemblies that it refers to.
+pub struct DebugSearch {
+    /// The binary's path, as the target sees it.
+    pub path: String,
+    /// Directories on the host, from `--symbols`.
+    pub extra_dirs: Arc<[PathBuf]>,
+    pub open_in_target: OpenInTarget,
+}
+
+impl Default for DebugSearch {
+    fn default() -> Self {
+        DebugSearch { path: String::new(), extra_dirs: Arc::default(), open_in_target: Box::new(|_| None) }
+    }
+}
+
+/// A named range of code. The ranges of different symbols never overlap.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Symbol {
+    pub start: FileOffset,
+    pub size: u64,
+    pub name: String,
+}
+
+/// What the rules of a native binary depend on, beside its tables.
+pub struct NativeCode {
+    pub is_go: bool,
+    /// Where a process starts, if this is a program.
+    pub entry: Option<FileOffset>,
+}
+
+enum Origin {
+    File(Arc<File>),
+    Bytes(Contents),
+}
+
+struct Layout {
+    contents: Contents,
+    elf: Option<Elf>,
+}
+
+pub struct Binary {
+    origin: Origin,
+    search: DebugSearch,
+    layout: Lazy<Layout>,
+    problem: Problem,
+}
+
+impl Binary {
+    /// Reads nothing yet.
+    pub fn new(file: Arc<File>, search: DebugSearch) -> Binary {
+        Binary { origin: Origin::File(file), search, layout: Lazy::default(), problem: Problem::default() }
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Binary {
+        let origin = Origin::Bytes(Contents::of_bytes(bytes));
+        Binary { origin, search: DebugSearch::default(), layout: Lazy::default(), problem: Problem::default() }
+    }
+
+    /// The function that holds `at`, demangled. An address in a gap between symbols has none.
+    pub fn symbol(&mut self, at: FileOffset) -> Option<Symbol> {
+        self.with_elf(|elf, search, problem| elf.symbol(at, search, problem))
+    }
+
+    /// The functions at `at` as `name (file:line)`, innermost first and the physical one last. Empty without DWARF.
+    pub fn inlined(&mut self, at: FileOffset) -> Vec<String> {
+        self.with_elf(|elf, search, problem| elf.inlined(at, search, problem)).unwrap_or_default()
+    }
+
+    /// What a symbol server needs to know of the image at `at`, as the JSON that TraceEvent reads.
+    pub fn identity(&mut self, at: FileOffset) -> Option<String> {
+        self.with_elf(|elf, _, _| Ok(elf.identity(at)))
+    }
+
+    /// `None` unless this is an ELF file of x86-64 code.
+    pub fn native_code(&mut self) -> Option<NativeCode> {
+        self.with_elf(|elf, _, _| {
+            let entry = elf.file.program_entry().and_then(|address| elf.file.offset_of(address)).map(FileOffset);
+            Ok(elf.file.is_x64.then(|| NativeCode { is_go: elf.is_go(), entry }))
+        })
+    }
+
+    pub fn frame_info(&mut self, at: FileOffset) -> Option<FrameInfo> {
+        self.with_elf(|elf, search, _| if elf.file.is_x64 { elf.frame_info(at, search) } else { Ok(None) })
+    }
+
+    /// Copies bytes of a file that has been asked about before, and returns how many there were.
+    pub fn read(&self, at: FileOffset, into: &mut [u8]) -> usize {
+        self.layout.loaded().and_then(|layout| layout.contents.read_some(at.0, into).ok()).unwrap_or(0)
+    }
+
+    /// Why some or all of the file could not be used.
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.text()
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let tables = |layout: &Layout| layout.elf.as_ref().map_or(0, Elf::heap_bytes);
+        size_of::<Binary>() + self.layout.loaded().map_or(0, tables)
+    }
+
+    fn with_elf<T>(
+        &mut self,
+        ask: impl FnOnce(&mut Elf, &DebugSearch, &mut Problem) -> Result<Option<T>>,
+    ) -> Option<T> {
+        self.with_layout(|layout, search, problem| {
+            layout.elf.as_mut().map_or(Ok(None), |elf| ask(elf, search, problem))
+        })
+    }
+
+    fn with_layout<T>(
+        &mut self,
+        ask: impl FnOnce(&mut Layout, &DebugSearch, &mut Problem) -> Result<Option<T>>,
+    ) -> Option<T> {
+        let layout = self.layout.get_or_load(|| Layout::read(&self.origin, &mut self.problem).map(Some));
+        let layout = self.problem.note(layout)?;
+        let answer = ask(layout, &self.search, &mut self.problem);
+        self.problem.note(answer)
+    }
+}
+
+impl Layout {
+    fn read(origin: &Origin, problem: &mut Problem) -> Result<Layout> {
+        let contents = match origin {
+            Origin::File(file) => Contents::of_file(file.clone())?,
+            Origin::Bytes(contents) => contents.clone(),
+        };
+        let file = ElfFile::parse(&contents)?;
+        if file.as_ref().is_some_and(|file| file.has_damaged_sections) {
+            problem.note::<()>(Err(BinaryError::Damaged("section table")));
+        }
+        Ok(Layout { contents, elf: file.map(Elf::new) })
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

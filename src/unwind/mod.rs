@@ -1,1 +1,3 @@
 //! Stack bytes to frames.
+
+pub mod rules;

@@ -1,0 +1,93 @@
+//! The `perf-PID.map` that Node, Java and other JIT runtimes write: lines of start, size and name.
+//!
+//! The file belongs to the target and only grows. Names stay in it until one is asked for.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+/// About 8 MiB of ranges. Beyond that, new code still displaces old code but gets no name.
+const MAX_RANGES: usize = 200_000;
+const MAX_LINE_BYTES: usize = 64 << 10;
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_CODE_BYTES: u32 = 1 << 30;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    size: u32,
+    line_offset: u32,
+}
+
+pub struct PerfMap {
+    file: File,
+    /// The end of the last whole line that has been read.
+    position: u64,
+    ranges: BTreeMap<u64, Entry>,
+    name: String,
+}
+
+impl PerfMap {
+    pub fn new(file: File) -> Self {
+        let mut map = PerfMap { file, position: 0, ranges: BTreeMap::new(), name: String::new() };
+        map.refresh();
+        map
+    }
+
+    /// The start, size and name of the code at `address`. Later lines win.
+    pub fn lookup(&mut self, address: u64) -> Option<(u64, u64, &str)> {
+        let (&start, entry) = self.ranges.range(..=address).next_back()?;
+        if address - start >= entry.size.into() {
+            return None;
+        }
+        let mut bytes = [0; MAX_NAME_BYTES];
+        let len = self.file.read_at(&mut bytes, entry.line_offset.into()).ok()?;
+        let (line_start, size, name) = parse_line(bytes[..len].split(|&byte| byte == b'\n').next()?)?;
+        self.name = String::from_utf8_lossy(name).into_owned();
+        // Java rewrites its map from the top each time that it is asked for one.
+        ((line_start, size) == (start, entry.size)).then_some((start, size.into(), &self.name))
+    }
+
+    /// Reads the lines that were appended, and says whether there were any.
+    pub fn refresh(&mut self) -> bool {
+        let len = self.file.metadata().map_or(0, |metadata| metadata.len()).min(MAX_FILE_BYTES);
+        if len < self.position {
+            self.position = 0;
+            self.ranges.clear();
+        }
+        let before = self.position;
+        let mut chunk = vec![0; MAX_LINE_BYTES.min((len - before) as usize)];
+        while self.position < len
+            && let Ok(count) = self.file.read_at(&mut chunk, self.position)
+            && let Some(last) = chunk[..count].iter().rposition(|&byte| byte == b'\n')
+        {
+            for line in chunk[..last].split(|&byte| byte == b'\n') {
+                if let Some((start, size, _)) = parse_line(line) {
+                    self.insert(start, Entry { size, line_offset: self.position as u32 });
+                }
+                self.position += line.len() as u64 + 1;
+            }
+        }
+        self.position != before
+    }
+
+    fn insert(&mut self, start: u64, entry: Entry) {
+        let end = start.saturating_add(entry.size.into());
+        while let Some((&other, old)) = self.ranges.range(..end).next_back()
+            && other.saturating_add(old.size.into()) > start
+        {
+            self.ranges.remove(&other);
+        }
+        if self.ranges.len() < MAX_RANGES {
+            self.ranges.insert(start, entry);
+        }
+    }
+}
+
+fn parse_line(line: &[u8]) -> Option<(u64, u32, &[u8])> {
+    let mut fields = line.splitn(3, |&byte| byte == b' ');
+    let mut number = || u64::from_str_radix(str::from_utf8(fields.next()?).ok()?.trim_start_matches("0x"), 16).ok();
+    let (start, size) = (number()?, u32::try_from(number()?).ok()?);
+    let name = fields.next()?.trim_ascii();
+    ((1..=MAX_CODE_BYTES).contains(&size) && !name.is_empty()).then_some((start, size, name))
+}

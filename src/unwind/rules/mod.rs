@@ -1,0 +1,61 @@
+//! Turns one code address into the rule that leads to its caller.
+//!
+//! Nothing here is cached, and nothing looks at a stack: both are the walker's job.
+
+mod cfi;
+mod code;
+mod jit;
+mod machine;
+mod native;
+mod trace;
+mod unwind_info;
+
+use std::sync::Arc;
+
+pub use self::cfi::ComplexRule;
+pub use self::code::follows_call;
+pub use self::jit::JitUnwind;
+pub use self::trace::trace_code;
+use crate::binary::Binary;
+use crate::model::{FileOffset, FrameRule};
+
+/// The bytes of a process, or of a file.
+pub trait Memory {
+    /// Returns how many bytes were read.
+    fn read(&self, address: u64, into: &mut [u8]) -> usize;
+}
+
+impl Memory for Binary {
+    fn read(&self, address: u64, into: &mut [u8]) -> usize {
+        Binary::read(self, FileOffset(address), into)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Rule {
+    Frame(FrameRule),
+    /// The outermost frame of a thread.
+    Root,
+    Complex(Arc<ComplexRule>),
+}
+
+/// How a thread came to be at an address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Position {
+    /// The address is the next instruction to run: a leaf, or the frame under a signal handler.
+    Interrupted,
+    /// The address is a return address. If the call never returns, it may lie past the end of the function.
+    AfterCall,
+}
+
+impl Position {
+    /// An offset that is certain to lie inside the function.
+    fn inside(self, at: FileOffset) -> Option<FileOffset> {
+        at.0.checked_sub((self == Position::AfterCall).into()).map(FileOffset)
+    }
+}
+
+/// The rule for code in a file. `None` leaves frame pointers as the last resort.
+pub fn for_binary(binary: &mut Binary, at: FileOffset, position: Position) -> Option<Rule> {
+    native::rule(binary, at, position)
+}

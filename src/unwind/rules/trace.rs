@@ -1,0 +1,161 @@
+//! Rules for code that has no unwind table, from its instructions.
+//!
+//! Every path from an address to a return must undo the frame, and every path from a function's entry builds it.
+//! A path that cannot be followed with certainty is given up: no frame is better than a wrong one.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
+use rustc_hash::FxHashSet;
+
+use super::code::{Code, bytes_before, general_register};
+use super::machine::{Machine, Place, Value};
+use super::{Memory, Position};
+use crate::model::{FrameRule, Register};
+
+const MAX_INSTRUCTIONS: usize = 2000;
+/// Paths that pass a call are not certain, so this many are compared.
+const WITNESSES: usize = 3;
+
+#[derive(Clone)]
+struct Path {
+    address: u64,
+    machine: Machine,
+    /// The stack pointer at the latest call, which may be one that never returns.
+    last_call: Option<Value>,
+}
+
+/// Takes each branch once, and the paths that have passed no call first.
+struct Explorer<'a> {
+    code: Code<'a>,
+    infos: InstructionInfoFactory,
+    pending: VecDeque<Path>,
+    /// Branch targets, each with whether a call came before it.
+    taken: FxHashSet<(u64, bool)>,
+    budget: usize,
+}
+
+enum Stop {
+    /// At a return or an indirect jump, which has not been applied.
+    Exit(Instruction),
+    Goal,
+}
+
+impl<'a> Explorer<'a> {
+    fn new(memory: &'a dyn Memory, start: Path) -> Self {
+        let (code, infos) = (Code::new(memory), InstructionInfoFactory::new());
+        Explorer {
+            code,
+            infos,
+            pending: VecDeque::from([start]),
+            taken: FxHashSet::default(),
+            budget: MAX_INSTRUCTIONS,
+        }
+    }
+
+    fn next(&mut self, within: &Range<u64>, goal: Option<u64>) -> Option<(Path, Stop)> {
+        loop {
+            let mut path = self.pending.pop_front()?;
+            if let Some(stop) = self.follow(&mut path, within, goal) {
+                return Some((path, stop));
+            }
+        }
+    }
+
+    fn follow(&mut self, path: &mut Path, within: &Range<u64>, goal: Option<u64>) -> Option<Stop> {
+        while Some(path.address) != goal {
+            self.budget = self.budget.checked_sub(1)?;
+            let instruction = self.code.instruction(Some(path.address).filter(|it| within.contains(it))?)?;
+            path.address = instruction.next_ip();
+            match instruction.flow_control() {
+                FlowControl::Next => path.machine.execute(&instruction, &mut self.infos)?,
+                FlowControl::Call if instruction.mnemonic() == Mnemonic::Syscall => path.machine.call(),
+                FlowControl::Call | FlowControl::IndirectCall => {
+                    path.machine.call();
+                    path.last_call = Some(path.machine.value(Register::SP));
+                    self.pending.push_back(path.clone());
+                    return None;
+                }
+                FlowControl::ConditionalBranch => self.branch(path, &instruction),
+                FlowControl::UnconditionalBranch => {
+                    self.branch(path, &instruction);
+                    return None;
+                }
+                FlowControl::Return | FlowControl::IndirectBranch => return Some(Stop::Exit(instruction)),
+                _ => return None,
+            }
+        }
+        Some(Stop::Goal)
+    }
+
+    fn branch(&mut self, path: &Path, instruction: &Instruction) {
+        let address = instruction.near_branch_target();
+        if self.taken.insert((address, path.last_call.is_some())) {
+            self.pending.push_front(Path { address, ..path.clone() });
+        }
+    }
+}
+
+/// The rule at `address`, found by following the code to where it returns.
+pub fn trace_code(memory: &dyn Memory, address: u64, position: Position) -> Option<FrameRule> {
+    let machine = Machine::new();
+    let last_call = (position == Position::AfterCall).then(|| machine.value(Register::SP));
+    let mut explorer = Explorer::new(memory, Path { address, machine, last_call });
+    let mut witnesses: Vec<FrameRule> = Vec::new();
+    while witnesses.len() < WITNESSES
+        && let Some((path, Stop::Exit(exit))) = explorer.next(&(0..u64::MAX), None)
+    {
+        let leaves = leaves_function(memory, &path.machine, &exit);
+        let Some(rule) = path.machine.rule_at_start().filter(|_| leaves) else { continue };
+        match (path.last_call, path.machine.place(Register::SP)) {
+            (None, _) => return Some(rule),
+            // No frame at the call: it never returned, and the path has run on into the next function.
+            (Some(Value::Is(at_call)), Some(top)) if top.above(at_call).is_some_and(|depth| depth <= 0) => {}
+            _ => witnesses.push(rule),
+        }
+    }
+    let first = *witnesses.first()?;
+    witnesses.iter().all(|rule| rule.base != first.base || rule.offset == first.offset).then_some(first)
+}
+
+/// Tells a return or a tail call from a jump table.
+fn leaves_function(memory: &dyn Memory, machine: &Machine, exit: &Instruction) -> bool {
+    if exit.flow_control() == FlowControl::Return {
+        return exit.mnemonic() == Mnemonic::Ret;
+    }
+    if exit.op0_kind() == OpKind::Memory {
+        return exit.memory_index() == iced_x86::Register::None;
+    }
+    match general_register(exit.op0_register()).map(|register| machine.value(register)) {
+        Some(Value::Pointer | Value::LoadedFrom(_)) => true,
+        // It was set before the start. Stubs have `mov rax, constant`, `jne` or `pop rdx` before the jump.
+        Some(Value::Is(Place { offset: 0, .. })) => {
+            matches!(bytes_before::<10>(memory, exit.ip()), [0x48, 0xb8, ..] | [.., 0x75, _] | [.., 0x5a])
+        }
+        _ => false,
+    }
+}
+
+/// The rule at `address`, found by following the code from the entry of its function.
+pub fn trace_from_entry(memory: &dyn Memory, function: Range<u64>, address: u64) -> Option<FrameRule> {
+    let mut explorer =
+        Explorer::new(memory, Path { address: function.start, machine: Machine::new(), last_call: None });
+    loop {
+        if let (path, Stop::Goal) = explorer.next(&function, Some(address))? {
+            return path.machine.rule_now();
+        }
+    }
+}
+
+/// Whether `address` is reached from `start` with no jump or return between them.
+pub fn runs_straight_to(memory: &dyn Memory, start: u64, address: u64) -> bool {
+    let mut code = Code::new(memory);
+    let after = |&at: &u64| {
+        let instruction = code.instruction(at)?;
+        let goes_on =
+            matches!(instruction.flow_control(), FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall);
+        (goes_on && instruction.mnemonic() != Mnemonic::Hlt).then(|| instruction.next_ip())
+    };
+    std::iter::successors(Some(start), after).take_while(|&at| at <= address).any(|at| at == address)
+}
