@@ -2,3 +2,4 @@
 
 pub mod inbox;
 pub mod perf_record;
+pub mod tracepoints;

@@ -1,9 +1,9 @@
 //! Reaches the kernel's tracing file system without changing the host's mounts.
 
-use std::ffi::{OsString, c_char, c_long};
+use std::ffi::{CStr, OsString, c_char, c_long};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::ptr;
@@ -14,6 +14,7 @@ use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::Mode;
 use nix::sys::statfs::{TRACEFS_MAGIC, fstatfs};
 use nix::sys::statvfs::FsFlags;
+use perf_event_open_sys::ioctls;
 
 /// The longest file that [`Tracefs::read`] returns. A list of every tracepoint is some 100 KB.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -112,6 +113,13 @@ impl Tracefs {
     fn open_with(&self, path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
         Ok(openat(&self.root, path, flags | OFlag::O_CLOEXEC, Mode::empty())?)
     }
+}
+
+/// Has the kernel drop a tracepoint's hits, for this perf event alone, unless they pass a tracefs filter expression.
+pub fn set_filter(event: BorrowedFd<'_>, expression: &CStr) -> io::Result<()> {
+    // SAFETY: the request reads a C string, which outlives the call, and writes nothing.
+    Errno::result(unsafe { ioctls::SET_FILTER(event.as_raw_fd(), expression.as_ptr().cast_mut()) })?;
+    Ok(())
 }
 
 fn is_in_kernel() -> bool {
