@@ -2,4 +2,14 @@
 
 mod support;
 
+mod bad_files;
+mod durability;
 mod harness;
+mod hostile_targets;
+mod mappings;
+mod options;
+mod overload;
+mod rotation;
+mod sampling;
+mod targets;
+mod terminal;

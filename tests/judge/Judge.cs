@@ -65,6 +65,8 @@ sealed class Report(Etlx.TraceLog log, Utf8JsonWriter json)
         json.WriteNumber("tid", (uint)e.ThreadID);
         json.WriteNumber("cpu", e.ProcessorNumber);
         json.WriteNumber("ms", e.TimeStampRelativeMSec);
+#pragma warning disable CS0618 // Discouraged, but it is the only time that compares across files.
+        json.WriteNumber("ticks", e.TimeStampQPC);
         json.WriteNumber("stack_number", stackNumbers[stack]);
         if (e.ActivityID != Guid.Empty) json.WriteString("activity", e.ActivityID);
         if (e.RelatedActivityID != Guid.Empty) json.WriteString("related_activity", e.RelatedActivityID);

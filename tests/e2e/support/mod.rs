@@ -1,6 +1,7 @@
 //! What the tests share: a place to run, programs to run there, and TraceEvent's view of a trace.
 
 mod cgroup;
+mod common;
 mod host;
 mod process;
 mod recording;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
+pub use common::*;
 pub use nix::sys::signal::Signal;
 pub use process::{Finished, Process, Word, run, sh};
 pub(crate) use process::{args, cmd};

@@ -36,6 +36,8 @@ pub struct Event {
     pub cpu: i32,
     /// Since the start of the trace.
     pub ms: f64,
+    /// Nanoseconds of `CLOCK_MONOTONIC`.
+    pub ticks: i64,
     pub activity: Option<String>,
     pub related_activity: Option<String>,
     /// Numbers are plain decimal, and byte arrays hexadecimal.

@@ -1,0 +1,165 @@
+//! Who gets samples, how many, and in which code.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{Read, Write};
+
+use crate::support::*;
+
+fn native_shares_are_right(sampler: &str) {
+    let split = Process::spawn(cmd![native("split.c"), 600, 10, 64]);
+    let mut recording = Recording::start(ALL_CPU.into_iter().chain(["--sampler", sampler]));
+    let before = split.cpu_seconds();
+    split.run_for(3.0);
+    split.signal(Signal::SIGSTOP);
+    let cpu_ms = 1000.0 * (split.cpu_seconds() - before);
+    let trace = recording.stop();
+
+    let samples = trace.samples(split.pid());
+    let descent = [&["!main"][..], &["!descend"; 11]].concat();
+    let is_whole = |stack: &Stack| {
+        stack.through(&["__libc_start_main"]) && stack.has_chain(&descent) && !stack.has_chain(&["!descend"; 12])
+    };
+    samples.assert_percent("whole", is_whole, 99.0..);
+    samples.assert_share(&["alpha"], 54.0..66.0);
+    samples.assert_share(&["beta", "qsort"], 23.0..35.0);
+    samples.assert_share(&["gamma_", "vmlinux!", "vfs_read"], 6.0..14.0);
+    assert_within("samples per CPU ms", samples.len() as f64 / cpu_ms, 0.88..1.15);
+    assert_eq!(trace.process(split.pid()).name, "split");
+    assert_eq!(trace.events_lost, 0);
+}
+
+#[test]
+fn native_shares_are_right_with_bpf() {
+    isolated_alone(|| native_shares_are_right("bpf"));
+}
+
+#[test]
+fn native_shares_are_right_with_perf() {
+    isolated_alone(|| native_shares_are_right("perf"));
+}
+
+fn managed_shares_are_right(sampler: &str) {
+    let shop = shop();
+    let mut recording = Recording::start(ALL_CPU.into_iter().chain(["--sampler", sampler]));
+    shop.run_for(4.0);
+    let trace = recording.stop();
+
+    let main = trace.samples(shop.pid()).on_thread(shop.pid());
+    main.assert_share(&["__libc_start_main", "<Main>$"], 98.0..);
+    main.assert_share(&["<Main>$", "Quote"], 43.0..57.0);
+    main.assert_share(&["<Main>$", "Search", "Sort"], 19.0..31.0);
+    main.assert_share(&["<Main>$", "Compress", "CompressionNative_Deflate"], 10.0..20.0);
+    main.assert_share(&["<Main>$", "Storage", "SystemNative_", "vfs_read"], 6.0..15.0);
+    main.assert_share(&["?!?"], ..1.0);
+    trace.samples(shop.pid()).assert_share(&["Idle"], ..0.1);
+}
+
+#[test]
+fn managed_shares_are_right_with_bpf() {
+    isolated_alone(|| managed_shares_are_right("bpf"));
+}
+
+#[test]
+fn managed_shares_are_right_with_perf() {
+    isolated_alone(|| managed_shares_are_right("perf"));
+}
+
+#[test]
+fn a_sleeping_process_gets_no_samples() {
+    isolated(|| {
+        let (sleeper, busy) = (Process::ready(cmd![native("crowd.c"), 1, 0]), busy());
+        let mut recording = Recording::start(ALL_CPU);
+        busy.run_for(0.5);
+        let trace = recording.stop();
+
+        assert_busy_recorded(&trace, busy.pid(), 0.5);
+        assert_eq!(trace.samples(sleeper.pid()).len(), 0);
+        assert_eq!(trace.samples(0).len(), 0);
+    });
+}
+
+#[test]
+fn processes_that_live_for_a_tenth_of_a_second_have_names() {
+    isolated(|| {
+        let program = native("busy.c");
+        let mut recording = Recording::start(ALL_CPU);
+        let mut children: Vec<_> = (0..10).map(|_| Process::spawn(cmd![program, 0.1])).collect();
+        children.iter_mut().for_each(|child| assert_eq!(child.wait(), 0));
+        let trace = recording.stop();
+
+        for child in &children {
+            assert_busy_recorded(&trace, child.pid(), 0.1);
+            assert_eq!(trace.process(child.pid()).name, "busy");
+        }
+    });
+}
+
+fn all_means_this_namespace_and_those_inside(sampler: &str) {
+    let program = native("busy.c");
+    let _outsider = Process::spawn(cmd![native("split.c"), 600]);
+    let script = format!(
+        "unshare -pf {} & exec {} --all --sampler {sampler} --duration 1500ms -o out.nettrace",
+        program.display(),
+        ucollect_path().display()
+    );
+    let inside = Process::spawn(cmd!["unshare", "-pfm", "--mount-proc", "sh", "-c", script]);
+    let mut recording = Recording::adopt(inside, "out.nettrace");
+    let trace = recording.finish(0);
+
+    // ucollect is PID 1 there, and unshare is 2. The nested process calls itself 1 as well.
+    let nested = trace.processes.iter().find(|process| process.name == "busy").unwrap().pid;
+    assert_within("the nested process's PID", nested, 3..30);
+    assert_busy_recorded(&trace, nested, 0.2);
+    let sampled: BTreeSet<_> = trace.all_samples().iter().map(|sample| sample.pid).collect();
+    assert!(sampled.is_subset(&[1, 2, nested].into()), "{sampled:?}");
+    assert!(!std::fs::read("out.nettrace").unwrap().windows(6).any(|bytes| bytes == b"/split"));
+    assert_contains(&recording.output(), "namespace");
+}
+
+#[test]
+fn outsiders_stay_out_of_the_file_with_bpf() {
+    isolated(|| all_means_this_namespace_and_those_inside("bpf"));
+}
+
+#[test]
+fn outsiders_stay_out_of_the_file_with_perf() {
+    isolated(|| all_means_this_namespace_and_those_inside("perf"));
+}
+
+#[test]
+fn kernel_threads_get_samples_and_the_idle_task_gets_none() {
+    in_guest(|| {
+        let mut recording = Recording::start(ALL_CPU.into_iter().chain(["--sampler", "bpf"]));
+        // A kernel worker carries each byte across a pseudo-terminal.
+        let pty = nix::pty::openpty(None, None).unwrap();
+        let (mut near, mut far) = (File::from(pty.slave), File::from(pty.master));
+        for _ in 0..5000 {
+            near.write_all(&[b'x'; 1024]).unwrap();
+            far.read_exact(&mut [0; 1024]).unwrap();
+        }
+        sleep(0.5);
+        let trace = recording.stop();
+
+        let work = trace.all_samples().through(&["ret_from_fork", "worker_thread", "flush_to_ldisc"]);
+        assert_within("samples of the worker", work.len(), 10..);
+        assert_contains(&trace.process(work[0].pid).command_line, "kworker");
+        work.assert_percent("all kernel", |stack| stack.iter().all(|frame| frame.starts_with("vmlinux!")), 100.0..);
+        assert_eq!(trace.samples(0).len(), 0);
+    });
+}
+
+#[test]
+fn a_crowded_machine_is_recorded_from_the_first_sample() {
+    isolated_alone(|| {
+        let crowd = native("crowd.c");
+        let _crowds = [Process::ready(cmd![crowd, 1000, 0]), Process::ready(cmd![crowd, 2, 50_000])];
+        let busy = busy();
+        let mut recording = Recording::start(ALL_CPU);
+        busy.run_for(0.5);
+        let trace = recording.stop();
+
+        assert_busy_recorded(&trace, busy.pid(), 0.5);
+        assert_eq!(trace.events_lost, 0);
+    });
+}
