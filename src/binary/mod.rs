@@ -7,6 +7,7 @@ mod contents;
 mod demangle;
 mod elf;
 mod error;
+mod managed;
 mod sorted_table;
 
 use std::fs::File;
@@ -17,6 +18,8 @@ use self::contents::Contents;
 pub use self::elf::FrameInfo;
 use self::elf::{Elf, ElfFile};
 use self::error::{BinaryError, Lazy, Problem, Result};
+use self::managed::Managed;
+pub use self::managed::ManagedFunction;
 use crate::model::FileOffset;
 
 /// Opens a regular file in the target's root.
@@ -60,6 +63,7 @@ enum Origin {
 struct Layout {
     contents: Contents,
     elf: Option<Elf>,
+    managed: Lazy<Managed>,
 }
 
 pub struct Binary {
@@ -83,6 +87,7 @@ impl Binary {
     /// The function that holds `at`, demangled. An address in a gap between symbols has none.
     pub fn symbol(&mut self, at: FileOffset) -> Option<Symbol> {
         self.with_elf(|elf, search, problem| elf.symbol(at, search, problem))
+            .or_else(|| self.with_managed(at, |managed, search| managed.symbol(at, search)))
     }
 
     /// The functions at `at` as `name (file:line)`, innermost first and the physical one last. Empty without DWARF.
@@ -92,7 +97,18 @@ impl Binary {
 
     /// What a symbol server needs to know of the image at `at`, as the JSON that TraceEvent reads.
     pub fn identity(&mut self, at: FileOffset) -> Option<String> {
-        self.with_elf(|elf, _, _| Ok(elf.identity(at)))
+        self.with_managed(at, |managed, _| managed.identity(at))
+            .or_else(|| self.with_elf(|elf, _, _| Ok(elf.identity(at))))
+    }
+
+    /// Whether `at` lies in a ReadyToRun image.
+    pub fn is_managed(&mut self, at: FileOffset) -> bool {
+        self.with_managed(at, |managed, _| managed.holds(at).map(Some)) == Some(true)
+    }
+
+    /// The precompiled function at `at`, with up to `info_bytes` of its unwind info.
+    pub fn managed_function(&mut self, at: FileOffset, info_bytes: usize) -> Option<ManagedFunction> {
+        self.with_managed(at, |managed, _| managed.function(at, info_bytes))
     }
 
     /// `None` unless this is an ELF file of x86-64 code.
@@ -118,7 +134,9 @@ impl Binary {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let tables = |layout: &Layout| layout.elf.as_ref().map_or(0, Elf::heap_bytes);
+        let tables = |layout: &Layout| {
+            layout.elf.as_ref().map_or(0, Elf::heap_bytes) + layout.managed.loaded().map_or(0, Managed::heap_bytes)
+        };
         size_of::<Binary>() + self.layout.loaded().map_or(0, tables)
     }
 
@@ -129,6 +147,14 @@ impl Binary {
         self.with_layout(|layout, search, problem| {
             layout.elf.as_mut().map_or(Ok(None), |elf| ask(elf, search, problem))
         })
+    }
+
+    fn with_managed<T>(
+        &mut self,
+        at: FileOffset,
+        ask: impl FnOnce(&mut Managed, &DebugSearch) -> Result<Option<T>>,
+    ) -> Option<T> {
+        self.with_layout(|layout, search, _| layout.managed(at)?.map_or(Ok(None), |managed| ask(managed, search)))
     }
 
     fn with_layout<T>(
@@ -152,7 +178,19 @@ impl Layout {
         if file.as_ref().is_some_and(|file| file.has_damaged_sections) {
             problem.note::<()>(Err(BinaryError::Damaged("section table")));
         }
-        Ok(Layout { contents, elf: file.map(Elf::new) })
+        Ok(Layout { contents, elf: file.map(Elf::new), managed: Lazy::default() })
+    }
+
+    /// An ELF file is searched for a bundle only when something runs in it beyond its own segments.
+    fn managed(&mut self, at: FileOffset) -> Result<Option<&mut Managed>> {
+        let Some(Elf { file, .. }) = &self.elf else {
+            return self.managed.get_or_load(|| Ok(Some(Managed::single(self.contents.clone()))));
+        };
+        let Some(data) = file.last_loaded_segment().filter(|data| at.0 >= data.offset.saturating_add(data.size)) else {
+            return Ok(None);
+        };
+        self.managed
+            .get_or_load(|| Managed::bundle(&self.contents, &self.contents.slice(data.offset, data.size)?).map(Some))
     }
 }
 

@@ -88,6 +88,13 @@ impl ElfFile {
         self.segments.iter().find(|segment| segment.kind == kind)
     }
 
+    pub fn last_loaded_segment(&self) -> Option<&Segment> {
+        self.segments
+            .iter()
+            .filter(|segment| segment.kind == elf::PT_LOAD && segment.size != 0)
+            .max_by_key(|segment| segment.offset)
+    }
+
     pub fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.name == name && section.kind != elf::SHT_NOBITS)
     }

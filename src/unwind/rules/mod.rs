@@ -16,6 +16,7 @@ pub use self::cfi::ComplexRule;
 pub use self::code::follows_call;
 pub use self::jit::JitUnwind;
 pub use self::trace::trace_code;
+use self::unwind_info::{Function, MAX_EPILOG_BYTES, MAX_UNWIND_INFO_BYTES};
 use crate::binary::Binary;
 use crate::model::{FileOffset, FrameRule};
 
@@ -57,5 +58,16 @@ impl Position {
 
 /// The rule for code in a file. `None` leaves frame pointers as the last resort.
 pub fn for_binary(binary: &mut Binary, at: FileOffset, position: Position) -> Option<Rule> {
-    native::rule(binary, at, position)
+    let inside = position.inside(at)?;
+    if !binary.is_managed(inside) {
+        return native::rule(binary, at, position);
+    }
+    let Some(function) = binary.managed_function(inside, MAX_UNWIND_INFO_BYTES) else {
+        // The thunks through which an image calls its imports.
+        return trace_code(binary, at.0, position).map(Rule::Frame);
+    };
+    let mut code = [0; MAX_EPILOG_BYTES];
+    let len = if position == Position::Interrupted { binary.read(at, &mut code) } else { 0 };
+    let range = function.start.0..function.start.0 + u64::from(function.size);
+    Function { range, unwind_info: &function.unwind_info }.rule(at.0, position, &code[..len]).map(Rule::Frame)
 }
