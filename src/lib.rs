@@ -23,6 +23,8 @@ mod export;
 mod session;
 
 mod cli;
+#[cfg(fuzzing)]
+pub mod fuzz;
 
 /// Runs the command line of this process, and returns its exit status.
 pub fn run() -> std::process::ExitCode {

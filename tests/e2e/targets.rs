@@ -27,7 +27,7 @@ fn pids_may_repeat() {
         for sampler in SAMPLERS {
             let flags = args!["--force", "--sampler", sampler, "-p", first.pid(), "--process-id", second.pid()];
             let mut recording = Recording::start(flags);
-            [&first, &second].map(|target| target.run_for(0.2));
+            [&first, &second].iter().for_each(|target| target.run_for(0.2));
             assert_only(&recording.stop(), &[&first, &second]);
         }
     });
@@ -91,7 +91,7 @@ fn a_cgroup_includes_its_descendants_and_those_who_join_later() {
             let moved = busy();
             let mut recording = Recording::start(args!["--force", "--sampler", sampler, "--cgroup", group.path]);
             nested.add(moved.pid());
-            [&early, &moved].map(|target| target.run_for(0.3));
+            [&early, &moved].iter().for_each(|target| target.run_for(0.3));
             assert_only(&recording.stop(), &[&early, &moved]);
         }
     });

@@ -20,7 +20,6 @@ const SANDBOX: &str = "UCOLLECT_TEST_SANDBOX";
 const FOLDER: &str = "UCOLLECT_TEST_FOLDER";
 /// Proves that the body ran to its end: a filter that matches no test also exits with 0.
 const PASSED: &str = ".passed";
-const TIME_LIMIT: Duration = Duration::from_secs(400);
 
 static CPUS: RwLock<()> = RwLock::new(());
 
@@ -125,10 +124,11 @@ fn supervise(guest: Option<Guest>) {
     command.current_dir(folder).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
 
     let mut child = command.spawn().expect("setpriv, from util-linux");
-    let deadline = Instant::now() + TIME_LIMIT;
+    let limit = env::var("UCOLLECT_TEST_SECONDS").map_or(400, |seconds| seconds.parse().unwrap());
+    let deadline = Instant::now() + Duration::from_secs(limit);
     while child.try_wait().unwrap().is_none() {
         if Instant::now() > deadline {
-            println!("ended after {TIME_LIMIT:?}");
+            println!("ended after {limit} s");
             child.kill().unwrap();
         }
         host::serve_guest(folder);

@@ -1,0 +1,142 @@
+//! The runs that take too long for every change. `scripts/soak` runs them, and they print what they measure.
+
+#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[path = "../e2e/support/mod.rs"]
+mod support;
+
+use std::time::Instant;
+
+use support::*;
+
+fn soak_seconds() -> f64 {
+    60.0 * std::env::var("UCOLLECT_SOAK_MINUTES").expect("run scripts/soak").parse::<f64>().unwrap()
+}
+
+fn seconds_to_stop(recording: &mut Recording) -> f64 {
+    let start = Instant::now();
+    recording.signal(Signal::SIGINT);
+    assert_eq!(recording.wait(), 0);
+    start.elapsed().as_secs_f64()
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Usage {
+    heap_mib: u64,
+    descriptors: usize,
+    threads: u64,
+}
+
+impl Usage {
+    fn of(pid: u32) -> Usage {
+        let process = procfs::process::Process::new(pid as i32).unwrap();
+        let status = process.status().unwrap();
+        let heap_mib = (status.rssanon.unwrap() + status.vmswap.unwrap()) / 1024;
+        Usage { heap_mib, descriptors: process.fd_count().unwrap(), threads: status.threads }
+    }
+
+    fn median(readings: &[Usage]) -> Usage {
+        fn middle<T: Ord>(values: impl Iterator<Item = T>) -> T {
+            let mut values: Vec<_> = values.collect();
+            values.sort();
+            values.swap_remove(values.len() / 2)
+        }
+        Usage {
+            heap_mib: middle(readings.iter().map(|usage| usage.heap_mib)),
+            descriptors: middle(readings.iter().map(|usage| usage.descriptors)),
+            threads: middle(readings.iter().map(|usage| usage.threads)),
+        }
+    }
+}
+
+/// A JIT that never rests, short .NET processes, and short native ones that are each a new binary.
+fn start_churn() -> [Process; 3] {
+    let jit = managed("JitChurn", 10);
+    let short_managed = cmd!["sh", "-c", r#"while "$0" "$1" 100 >/dev/null; do sleep 0.5; done"#, jit.dotnet, jit.dll];
+    let new_binaries = r#"while n=$((n + 1)); cp "$0" /tmp/p$n && /tmp/p$n 0.01 >/dev/null; do rm /tmp/p$n; done"#;
+    let without_build_id = Native::new("busy.c", &["gcc", "-O2", "-Wl,--build-id=none"]).build();
+    [
+        Process::ready(jit.command(args![i32::MAX])),
+        Process::spawn(short_managed),
+        Process::spawn(cmd!["sh", "-c", new_binaries, without_build_id]),
+    ]
+}
+
+#[test]
+fn memory_and_descriptors_stay_flat_under_process_and_jit_churn() {
+    isolated_alone(|| {
+        sh("mkdir ring");
+        let mut churn = start_churn();
+        let mut recordings = [
+            Recording::to("one.nettrace", ["--all", "--max-size", "0"]),
+            Recording::to("ring/t.nettrace", ["--all", "--rotate", "20s", "--keep", "3"]),
+        ];
+        let mut readings = [Vec::new(), Vec::new()];
+        for _ in 0..200 {
+            sleep(soak_seconds() / 200.0);
+            readings.iter_mut().zip(&recordings).for_each(|(all, recording)| all.push(Usage::of(recording.pid())));
+        }
+        assert!(churn.iter_mut().all(Process::is_running));
+        println!("{} processes and threads started", sh("echo $$").trim());
+
+        let mut tenths = Vec::new();
+        for (recording, readings) in recordings.iter_mut().zip(readings) {
+            let stop = seconds_to_stop(recording);
+            let usage: Vec<_> = readings.chunks(20).map(Usage::median).collect();
+            println!("{}stopped in {stop:.2} s; by tenths of the run:", recording.output());
+            usage.iter().for_each(|usage| println!("  {usage:?}"));
+            tenths.push((usage[4], usage[9], stop));
+        }
+        for (middle, last, stop) in tenths {
+            assert_within("heap MiB at the end", last.heap_mib, ..=middle.heap_mib * 11 / 10 + 4);
+            assert_within("descriptors at the end", last.descriptors, ..=middle.descriptors + 32);
+            assert_within("threads at the end", last.threads, ..=middle.threads + 4);
+            assert_within("seconds to stop", stop, ..5.0);
+        }
+
+        let oldest_kept = Trace::read(format!("ring/{}", listing("ring")[0]));
+        let main = oldest_kept.samples(churn[0].pid()).on_thread(churn[0].pid());
+        main.assert_share(&["__libc_start_main", "<Main>$"], 95.0..);
+        main.assert_share(&["<Main>$", "Churned"], 20.0..);
+    });
+}
+
+#[test]
+fn a_crowded_machine_starts_and_stops_in_seconds() {
+    isolated_alone(|| {
+        let crowd = native("crowd.c");
+        let _crowds = [Process::ready(cmd![crowd, 3000, 0]), Process::ready(cmd![crowd, 5, 50_000])];
+        let busy = busy();
+        let start = Instant::now();
+        let mut recording = Recording::start(["--all"]);
+        let started = start.elapsed().as_secs_f64();
+        busy.run_for(3.0);
+        let peak = peak_mib(recording.pid());
+        let stopped = seconds_to_stop(&mut recording);
+
+        println!("started in {started:.2} s, stopped in {stopped:.2} s, peak {peak} MiB");
+        assert_within("seconds to start and stop", started + stopped, ..10.0);
+        assert_busy_recorded(&Trace::read("out.nettrace"), busy.pid(), 3.0);
+    });
+}
+
+#[test]
+fn a_trace_of_two_gigabytes_is_read_in_little_memory() {
+    isolated_alone(|| {
+        let chatter = Process::ready(managed("Chatter", 10).command([""; 0]));
+        let flags = ["--all", "--profile", "cpu-sampling", "--providers", "Chatter", "--max-size", "2GiB"];
+        let mut recording = Recording::start(flags);
+        while recording.is_running() {
+            sleep(1.0);
+        }
+        assert_eq!(recording.wait(), 0);
+        drop(chatter);
+        assert_within("bytes", std::fs::metadata("out.nettrace").unwrap().len(), 2_000_000_000..=2 << 30);
+
+        for command in [&["report"][..], &["convert", "--format", "folded", "-o", "/dev/stdout"]] {
+            let start = Instant::now();
+            let mut capped = cmd!["prlimit", "--as=268435456", ucollect_path(), command[0], "out.nettrace"];
+            assert_contains(&run(capped.args(&command[1..])).success(), "Chatter");
+            println!("{} took {:.1} s within 256 MiB of address space", command[0], start.elapsed().as_secs_f64());
+        }
+    });
+}
