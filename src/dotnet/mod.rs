@@ -1,1 +1,22 @@
 //! Diagnostic IPC, providers and profiles, and the layouts of CLR events.
+
+mod client;
+pub mod code_events;
+mod counter_filter;
+mod endpoint;
+pub mod ipc;
+mod profiles;
+mod provider;
+mod recognise;
+pub mod selection;
+#[cfg(test)]
+mod testing;
+pub mod user_event;
+
+pub use client::*;
+pub use counter_filter::*;
+pub use endpoint::*;
+pub use profiles::*;
+pub use provider::*;
+pub use recognise::*;
+pub use selection::Selection;

@@ -3,3 +3,4 @@
 pub mod inbox;
 pub mod perf_record;
 pub mod tracepoints;
+pub mod runtime;

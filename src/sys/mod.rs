@@ -6,3 +6,4 @@ pub mod tracefs;
 pub mod clock;
 pub mod perf;
 pub mod root;
+pub mod user_events;

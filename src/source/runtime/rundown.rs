@@ -1,0 +1,91 @@
+//! Asks a runtime, once, for the names of all that it has compiled so far.
+//!
+//! The runtime lists them when a session stops, and buffers the whole list in its own memory. While
+//! it lists them it cannot compile.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::headroom::{Headroom, LimitId};
+use super::link::{Link, Phase};
+use super::stream::{self, Content};
+use super::{Shared, lock};
+use crate::dotnet::ipc::{IpcError, StreamRequest};
+use crate::dotnet::{Client, Level, Provider};
+use crate::model::Pid;
+use crate::nettrace::reader::ReadError;
+
+const MOST_AT_ONCE: usize = 4;
+/// After this long a rundown no longer holds others up: its process may be frozen.
+const LONGEST_TURN: Duration = Duration::from_millis(1500);
+
+pub fn run(client: &Client, gate: &Gate, shared: &Shared, link: &Link) -> Result<(), IpcError> {
+    let _turn = gate.wait_for_turn(link, Headroom::of(link.pid).limit).ok_or(IpcError::Closed)?;
+    let Some(buffer_mib) = Headroom::of(link.pid).for_rundown() else {
+        let text =
+            "no names for the methods compiled before the recording, as a rundown would not fit under its memory limit";
+        shared.tally.note(link, text.to_owned());
+        return Ok(());
+    };
+    // A session needs a provider. No runtime has this one.
+    let providers = &[Provider::new("UCollect-Rundown", 0, Level::CRITICAL)];
+    let request = StreamRequest { providers, buffer_mib, with_stacks: false, with_rundown: true, only_events: &[] };
+    let started = Instant::now();
+    let session = client.start_stream(&request)?;
+    link.heard();
+    let stopping = client.stop(&session)?;
+    let outcome = stream::read(&session, Content::Rundown, shared, link);
+    outcome.end.map_err(|error| match error {
+        ReadError::Truncated { .. } | ReadError::Io(_) => IpcError::Closed,
+        _ => IpcError::Garbled,
+    })?;
+    shared.tally.count_rundown(link, started.elapsed());
+    if outcome.lost > 0 {
+        let text =
+            "some methods compiled before the recording have no names, as their rundown did not fit in its free memory";
+        shared.tally.note(link, text.to_owned());
+    }
+    // The names are complete, whatever the reply says.
+    let _ = stopping.wait();
+    Ok(())
+}
+
+/// Lets few rundowns run at once, and only one under the same memory limit.
+#[derive(Default)]
+pub struct Gate {
+    running: Mutex<Vec<Entry>>,
+    freed: Condvar,
+}
+
+struct Entry {
+    pid: Pid,
+    limit: Option<LimitId>,
+    since: Instant,
+}
+
+struct Turn<'a>(&'a Gate, Pid);
+
+impl Gate {
+    /// `None` if the process ends or is given up on first.
+    fn wait_for_turn(&self, link: &Link, limit: Option<LimitId>) -> Option<Turn<'_>> {
+        let mut running = lock(&self.running);
+        while link.phase() <= Phase::Stopping {
+            // Waiting here is not the process's silence.
+            link.heard();
+            running.retain(|entry| entry.since.elapsed() < LONGEST_TURN);
+            if running.len() < MOST_AT_ONCE && running.iter().all(|entry| limit.is_none() || entry.limit != limit) {
+                running.push(Entry { pid: link.pid, limit, since: Instant::now() });
+                return Some(Turn(self, link.pid));
+            }
+            running = self.freed.wait_timeout(running, LONGEST_TURN / 8).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        None
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.running).retain(|entry| entry.pid != self.1);
+        self.0.freed.notify_all();
+    }
+}

@@ -1,0 +1,175 @@
+//! Turns a session's NetTrace stream into records.
+//!
+//! The stream is the target's word: it may speak only of its own process, of the providers that
+//! were asked for, and of the past.
+
+use std::io::BufReader;
+
+use super::Shared;
+use super::link::{Link, Phase};
+use crate::dotnet::code_events::CodeEvent;
+use crate::dotnet::user_event::CLR_EVENTS_WITH_STACKS;
+use crate::dotnet::{CLR_PROVIDER, Provider, Session};
+use crate::model::{EventSchema, Loss, Timestamp};
+use crate::nettrace::reader::{self, Block, ReadError, Reader};
+use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, UCOLLECT, UNIVERSAL_EVENTS, UNIVERSAL_SYSTEM};
+use crate::process::{Body, Event, RawStack, Record, RuntimeChange, UserStack};
+use crate::sys::clock;
+
+/// A runtime walks no more frames than this.
+const STACK_LIMIT: usize = 100;
+/// The most that the Linux kernel is built for.
+const MAX_CPUS: u32 = 8192;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Events,
+    Names,
+    Rundown,
+}
+
+pub struct Outcome {
+    /// How many events did not fit in the runtime's buffer.
+    pub lost: u64,
+    pub end: Result<(), ReadError>,
+}
+
+/// Reads a live session to its end, and notes whatever is missing from it.
+pub fn read_live(session: &Session, content: Content, shared: &Shared, link: &Link) {
+    let Outcome { lost, end } = read(session, content, shared, link);
+    let note = |text: &str| shared.tally.note(link, text.to_owned());
+    match end {
+        Ok(()) => {}
+        Err(ReadError::Truncated { .. } | ReadError::Io(_)) if content == Content::Names => {}
+        Err(ReadError::Truncated { .. } | ReadError::Io(_)) if link.phase() == Phase::Abandoned => {
+            note("its last events may be missing, uncounted, as it did not answer when the recording ended");
+        }
+        Err(ReadError::Truncated { .. } | ReadError::Io(_)) => {
+            note("its last 100 ms of events may be missing, uncounted, as it ended without sending them");
+        }
+        Err(_) => note("later method names or events are missing, uncounted, as it sent a damaged stream"),
+    }
+    if content == Content::Names && lost > 0 {
+        note("some method names are missing, as its runtime's buffer was full");
+    }
+    if content == Content::Events && link.thread_ids.has_made_up_ids() {
+        note("threads that ended before their ids on the host were known have ids above 1000000000");
+    }
+}
+
+pub fn read(session: &Session, content: Content, shared: &Shared, link: &Link) -> Outcome {
+    let clock_offset = clock::monotonic_offset(link.pid);
+    let mut stream = Stream { content, shared, link, clock_offset, wanted: Vec::new(), lost: 0 };
+    let end = stream.pump(session);
+    if end.is_err() {
+        session.abandon();
+    }
+    Outcome { lost: stream.lost, end }
+}
+
+struct Stream<'a> {
+    content: Content,
+    shared: &'a Shared,
+    link: &'a Link,
+    /// What the target's time namespace adds to its clock.
+    clock_offset: i64,
+    /// By schema index: whether its events were asked for, once that is known.
+    wanted: Vec<Option<bool>>,
+    lost: u64,
+}
+
+impl Stream<'_> {
+    fn pump(&mut self, session: &Session) -> Result<(), ReadError> {
+        let mut reader = Reader::new(BufReader::new(session))?;
+        let mut records = Vec::new();
+        loop {
+            let block = reader.read_block(|event| records.extend(self.record(event)));
+            let now = clock::now();
+            records.iter_mut().for_each(|record| record.time = record.time.min(now));
+            let newly_lost = reader.lost_events() - std::mem::replace(&mut self.lost, reader.lost_events());
+            if self.content == Content::Events && newly_lost > 0 {
+                records.push(Record::about(self.link.pid, now, Body::Lost(Loss::RuntimeBufferFull, newly_lost)));
+            }
+            self.shared.inbox.post(&mut records);
+            let block = block?;
+            self.link.heard();
+            if block == Block::End {
+                return Ok(());
+            }
+        }
+    }
+
+    fn record(&mut self, event: &reader::Event<'_>) -> Option<Record> {
+        let time = Timestamp(event.ticks.wrapping_add_signed(self.clock_offset.wrapping_neg()));
+        let about_code = |time| Some(Record::about(self.link.pid, time, Body::Runtime(code_change(event)?)));
+        match self.content {
+            Content::Names => about_code(time),
+            Content::Rundown => about_code(Timestamp(0)),
+            Content::Events => self.is_wanted(event).then(|| {
+                let (schema, payload, activity) = (event.schema.clone(), event.payload.to_vec(), event.activity);
+                Record {
+                    time,
+                    pid: self.link.pid,
+                    tid: self.link.thread_ids.translate(event.tid, time),
+                    cpu: if event.cpu < MAX_CPUS { event.cpu } else { 0 },
+                    body: Body::Event(Box::new(Event { schema, payload, activity, stack: stack(event) })),
+                }
+            }),
+        }
+    }
+
+    fn is_wanted(&mut self, event: &reader::Event<'_>) -> bool {
+        if self.wanted.len() <= event.schema_index {
+            self.wanted.resize(event.schema_index + 1, None);
+        }
+        *self.wanted[event.schema_index].get_or_insert_with(|| {
+            let asked_by = asked_by(self.shared.plan.providers(), event.schema);
+            asked_by.inspect(|provider| self.shared.tally.saw_event_of(&provider.name)).is_some()
+        })
+    }
+}
+
+fn asked_by<'a>(providers: &'a [Provider], schema: &EventSchema) -> Option<&'a Provider> {
+    let name = schema.provider.as_str();
+    // These give the file its structure, so a target must not write in their name.
+    let is_ours = [UNIVERSAL_SYSTEM, UNIVERSAL_EVENTS, UCOLLECT].iter().any(|ours| ours.eq_ignore_ascii_case(name))
+        || name.starts_with(TRACEPOINT_PROVIDER_PREFIX);
+    let named = providers.iter().find(|provider| provider.name.eq_ignore_ascii_case(name));
+    named.or_else(|| providers.iter().find(|provider| provider.name == "*" && !is_ours))
+}
+
+fn code_change(event: &reader::Event<'_>) -> Option<RuntimeChange> {
+    Some(match CodeEvent::decode(event.schema, event.payload)? {
+        CodeEvent::MethodLoaded(method) => RuntimeChange::MethodLoaded(Box::new(method)),
+        CodeEvent::PrecompiledMethod(_) => return None,
+        CodeEvent::MethodUnloaded { start } => RuntimeChange::MethodUnloaded { start },
+        CodeEvent::ModuleLoaded { id, path } => RuntimeChange::ModuleLoaded { id, path },
+        CodeEvent::ModuleUnloaded { id } => RuntimeChange::ModuleUnloaded { id },
+    })
+}
+
+/// Keeps the stacks that user_events would have, so that the two transports give the same trace.
+fn stack(event: &reader::Event<'_>) -> RawStack {
+    let takes_stack = event.schema.provider != CLR_PROVIDER || CLR_EVENTS_WITH_STACKS.contains(&event.schema.id);
+    if !takes_stack || event.stack.is_empty() {
+        return RawStack::default();
+    }
+    let addresses = event.stack[..event.stack.len().min(STACK_LIMIT)].to_vec();
+    RawStack { kernel: Vec::new(), user: UserStack::Walked { is_cut: addresses.len() == STACK_LIMIT, addresses } }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dotnet::Level;
+
+    #[test]
+    fn a_target_cannot_speak_for_providers_that_were_not_asked_for() {
+        let passes = |asked, sent: &str| {
+            let schema = EventSchema { provider: sent.to_owned(), ..EventSchema::default() };
+            asked_by(&[Provider::new(asked, 0, Level::VERBOSE)], &schema).is_some()
+        };
+        assert!(passes("Shop", "Shop") && passes("*", "Shop"));
+        assert!(!passes("Shop", "Other") && !passes("*", UNIVERSAL_SYSTEM) && !passes("*", "ucollect"));
+    }
+}

@@ -1,0 +1,195 @@
+//! The thread that empties the user_events rings.
+
+use std::io::{self, PipeReader, PipeWriter, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::super::thread;
+use super::descriptions::{Descriptions, Kind};
+use crate::dotnet::user_event::UserEvent;
+use crate::model::{EventSchema, Loss, Pid};
+use crate::process::{Body, Event, Record};
+use crate::source::inbox::Inbox;
+use crate::source::perf_record::{self, PerfRecord, Sample};
+use crate::sys::clock;
+use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger};
+use crate::sys::user_events::Tracepoints;
+
+/// Waking us for each event would cost its writer an interrupt, so rings are read this often, or when they fill.
+const INTERVAL_MS: u16 = 100;
+const BATCH: usize = 1024;
+
+/// A ring on each CPU, shared by tracepoints whose samples have the same parts.
+pub struct RingSet {
+    parts: SampleParts,
+    rings: Vec<Ring>,
+    sharers: Vec<PerfEvent>,
+}
+
+impl RingSet {
+    /// `tracepoints` is not empty.
+    pub fn open(tracepoints: &[u16], has_stacks: bool, bytes: usize) -> io::Result<RingSet> {
+        let parts = SampleParts { user_chain: has_stacks, raw: true, ..SampleParts::default() };
+        let spec = |id: u16| EventSpec { trigger: Trigger::Tracepoint { id: id.into() }, parts };
+        let mut set = RingSet { parts, rings: Ring::open_all(&spec(tracepoints[0]), bytes)?, sharers: Vec::new() };
+        for ring in &set.rings {
+            for &id in &tracepoints[1..] {
+                let event = PerfEvent::open(&spec(id), ring.cpu())?;
+                event.write_to(ring)?;
+                set.sharers.push(event);
+            }
+        }
+        set.events().try_for_each(PerfEvent::enable)?;
+        Ok(set)
+    }
+
+    fn events(&self) -> impl Iterator<Item = &PerfEvent> {
+        self.rings.iter().map(Ring::event).chain(&self.sharers)
+    }
+}
+
+/// Dropping this ends the thread too, without waiting for it.
+pub struct Drain {
+    stop: PipeWriter,
+    worker: JoinHandle<()>,
+}
+
+impl Drain {
+    pub fn start(
+        sets: Vec<RingSet>,
+        tracepoints: Tracepoints,
+        descriptions: Descriptions,
+        inbox: Inbox,
+    ) -> io::Result<Drain> {
+        let (stopped, stop) = io::pipe()?;
+        let decoder = Decoder { descriptions, inbox, ready: Vec::new(), waiting: Vec::new(), accounted: 0 };
+        let worker = thread("ucollect-events").spawn(move || {
+            run(sets, decoder, &stopped);
+            drop(tracepoints);
+        })?;
+        Ok(Drain { stop, worker })
+    }
+
+    /// Posts what is left, and gives up the tracepoints.
+    pub fn finish(mut self) {
+        // A child that was forked and has not called exec may hold the pipe open, so closing it is not enough.
+        let _ = self.stop.write_all(&[0]);
+        let _ = self.worker.join();
+    }
+}
+
+fn run(mut sets: Vec<RingSet>, mut decoder: Decoder, stopped: &PipeReader) {
+    while !wait(&sets, stopped) {
+        decoder.read_all(&mut sets);
+    }
+    sets.iter().flat_map(RingSet::events).for_each(|event| drop(event.disable()));
+    // The second round gives up on the descriptions that the first found missing.
+    decoder.read_all(&mut sets);
+    decoder.read_all(&mut sets);
+    // A ring tells of a loss only with its next record, so the last loss shows only in the events' counts.
+    let written: u64 = sets.iter().flat_map(RingSet::events).filter_map(times_fired).sum();
+    decoder.lose(Loss::EventRingFull, written.saturating_sub(decoder.accounted));
+    decoder.post();
+}
+
+/// Returns whether it is time to stop.
+fn wait(sets: &[RingSet], stopped: &PipeReader) -> bool {
+    let rings = sets.iter().flat_map(|set| &set.rings).map(Ring::as_fd);
+    let mut watched: Vec<_> =
+        [stopped.as_fd()].into_iter().chain(rings).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    poll(&mut watched, INTERVAL_MS).is_ok() && watched[0].any() == Some(true)
+}
+
+fn times_fired(event: &PerfEvent) -> Option<u64> {
+    let mut count = [0; 8];
+    nix::unistd::read(event, &mut count).ok()?;
+    Some(u64::from_ne_bytes(count))
+}
+
+struct Decoder {
+    descriptions: Descriptions,
+    inbox: Inbox,
+    ready: Vec<Record>,
+    /// Events whose description may still be in another CPU's ring.
+    waiting: Vec<(Kind, Record)>,
+    /// How many events have been read, or reported lost.
+    accounted: u64,
+}
+
+impl Decoder {
+    fn read_all(&mut self, sets: &mut [RingSet]) {
+        let overdue = std::mem::take(&mut self.waiting);
+        for RingSet { parts, rings, .. } in sets {
+            for ring in rings {
+                let cpu = ring.cpu();
+                ring.drain(|record| self.take(perf_record::parse(record, parts), cpu));
+            }
+        }
+        let mut undecodable = 0;
+        for (kind, mut record) in overdue {
+            let schema =
+                self.descriptions.schema(record.pid, kind).or_else(|| self.descriptions.make_do(record.pid, kind));
+            match (schema, &mut record.body) {
+                (Some(schema), Body::Event(event)) => {
+                    event.schema = schema;
+                    self.ready.push(record);
+                }
+                _ => undecodable += 1,
+            }
+        }
+        self.lose(Loss::Malformed, undecodable);
+        self.descriptions.end_round();
+        self.post();
+    }
+
+    fn take(&mut self, record: Option<PerfRecord<'_>>, cpu: u32) {
+        match record {
+            Some(PerfRecord::Sample(sample)) => {
+                self.accounted += 1;
+                if self.take_sample(&sample, cpu).is_none() {
+                    self.lose(Loss::Malformed, 1);
+                }
+            }
+            Some(PerfRecord::Lost(count)) => {
+                self.accounted += count;
+                self.lose(Loss::EventRingFull, count);
+            }
+            _ => {}
+        }
+        if self.ready.len() >= BATCH {
+            self.post();
+        }
+    }
+
+    fn take_sample(&mut self, sample: &Sample<'_>, cpu: u32) -> Option<()> {
+        let written = UserEvent::parse(sample.raw)?;
+        let kind = self.descriptions.learn(sample.pid, &written)?;
+        let record = |schema: Arc<EventSchema>| {
+            let event =
+                Event { schema, payload: written.payload.to_vec(), activity: written.activity, stack: sample.stack() };
+            Record { time: sample.time, pid: sample.pid, tid: sample.tid, cpu, body: Body::Event(Box::new(event)) }
+        };
+        match self.descriptions.schema(sample.pid, kind) {
+            Some(schema) => self.ready.push(record(schema)),
+            None => self.waiting.push((kind, record(Arc::default()))),
+        }
+        Some(())
+    }
+
+    fn lose(&mut self, loss: Loss, count: u64) {
+        match self.ready.last_mut().map(|record| &mut record.body) {
+            _ if count == 0 => {}
+            Some(Body::Lost(last, total)) if *last == loss => *total += count,
+            _ => self.ready.push(Record::about(Pid(0), clock::now(), Body::Lost(loss, count))),
+        }
+    }
+
+    fn post(&mut self) {
+        if !self.ready.is_empty() {
+            self.inbox.post(&mut self.ready);
+        }
+    }
+}
