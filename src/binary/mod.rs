@@ -7,6 +7,8 @@ mod contents;
 mod demangle;
 mod elf;
 mod error;
+#[cfg(test)]
+pub mod fixtures;
 mod managed;
 mod sorted_table;
 
@@ -196,4 +198,22 @@ impl Layout {
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Takes `data` as a binary, and asks every question at offsets all over it.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(data: &[u8]) {
+    let mut binary = Binary::from_bytes(data.to_vec());
+    for at in (0..=data.len() as u64).step_by(data.len() / 256 + 1).map(FileOffset) {
+        if let Some(symbol) = binary.symbol(at) {
+            assert!(at.0 - symbol.start.0 < symbol.size);
+        }
+        binary.inlined(at);
+        binary.frame_info(at);
+        binary.managed_function(at, 16);
+        if at.0 % 8 == 0 {
+            binary.identity(at);
+            binary.native_code();
+        }
+    }
 }

@@ -161,3 +161,79 @@ fn module_range(name: &str, modules: &str) -> Option<Range<u64>> {
     let start = u64::from_str_radix(fields.get(5)?.strip_prefix("0x")?, 16).ok()?;
     Some(start..start.checked_add(fields.get(1)?.parse().ok()?)?)
 }
+
+/// Takes `data` as the text of both lists.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(data: &[u8]) {
+    let symbols = KernelSymbols::parse(data, &String::from_utf8_lossy(data)).unwrap();
+    for address in symbols.entries.iter().map(|entry| entry.start.saturating_add(1)).chain([0, u64::MAX]) {
+        assert!(symbols.lookup(address).is_none_or(|symbol| address - symbol.start < symbol.size));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::binary::fixtures::{damaged, seeded};
+
+    const KALLSYMS: &str = "\
+0000000000000000 A fixed_percpu_data
+ffffffff81000000 T _stext
+ffffffff81000000 T startup_64
+ffffffff81000100 t __pfx_read_zero
+ffffffff81000110 t read_zero
+ffffffff81000200 T _etext
+ffffffff82000000 D jiffies
+ffffffffc0001100 t ext4_write\t[ext4]
+ffffffffc0001000 T ext4_read\t[ext4]
+ffffffffc0009000 d ext4_options\t[ext4]
+ffffffffc0010000 t ghost_run\t[ghost]
+ffffffffc0020010 t bpf_prog_1234_filter\t[bpf]
+";
+    const MODULES: &str = "ext4 16384 1 - Live 0xffffffffc0001000\n";
+
+    fn describe(symbols: &KernelSymbols, address: u64) -> Option<(&str, Option<&str>, u64)> {
+        symbols.lookup(0xffff_ffff_0000_0000 | address).map(|symbol| (symbol.name, symbol.module, symbol.size))
+    }
+
+    #[test]
+    fn functions_end_with_the_text_and_with_their_module() {
+        let symbols = KernelSymbols::parse(KALLSYMS.as_bytes(), MODULES).unwrap();
+        assert_eq!(describe(&symbols, 0x8100_0004), Some(("startup_64", None, 0x110)));
+        assert_eq!(describe(&symbols, 0x8100_01ff), Some(("read_zero", None, 0xf0)));
+        assert_eq!(describe(&symbols, 0xc000_10ff), Some(("ext4_read", Some("ext4"), 0x100)));
+        assert_eq!(describe(&symbols, 0xc000_1100), Some(("ext4_write", Some("ext4"), 0xf00)));
+        for gap in [0x80ff_ffff, 0x8100_0200, 0x8200_0000, 0xc000_2000, 0xc000_9000, 0xc001_0000, 0xc002_1000] {
+            assert_eq!(describe(&symbols, gap), None, "at {gap:#x}");
+        }
+        assert!(!symbols.is_hidden());
+    }
+
+    #[test]
+    fn programs_come_and_go() {
+        let mut symbols = KernelSymbols::parse(KALLSYMS.as_bytes(), MODULES).unwrap();
+        assert_eq!(describe(&symbols, 0xc002_0020).unwrap().0, "bpf_prog_1234_filter");
+        symbols.insert(0xffff_ffff_c002_0000, 0x400, "bpf_prog_5678_next");
+        assert_eq!(describe(&symbols, 0xc002_0020), Some(("bpf_prog_5678_next", Some("bpf"), 0x400)));
+        symbols.remove(0xffff_ffff_c002_0000);
+        assert_eq!(describe(&symbols, 0xc002_0020), None);
+    }
+
+    #[test]
+    fn zeroed_addresses_give_no_symbols() {
+        let symbols =
+            KernelSymbols::parse(&b"0000000000000000 T _stext\n0000000000000000 t read_zero\n"[..], "").unwrap();
+        assert!(symbols.is_hidden() && symbols.lookup(1).is_none());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn damaged_lists_never_panic(bytes in damaged(format!("{MODULES}{KALLSYMS}").into_bytes())) {
+            fuzz(&bytes);
+        }
+    }
+}

@@ -91,3 +91,58 @@ fn parse_line(line: &[u8]) -> Option<(u64, u32, &[u8])> {
     let name = fields.next()?.trim_ascii();
     ((1..=MAX_CODE_BYTES).contains(&size) && !name.is_empty()).then_some((start, size, name))
 }
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(data: &[u8]) {
+    let file = tempfile::tempfile().unwrap();
+    file.write_all_at(data, 0).unwrap();
+    let mut map = PerfMap::new(file);
+    for address in Vec::from_iter(map.ranges.keys().map(|start| start.saturating_add(1))) {
+        assert!(map.lookup(address).is_none_or(|(start, size, _)| address - start < size));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::binary::fixtures::{damaged, seeded};
+
+    const MAP: &str = "1000 100 JS:~old app.js:1\n0x0000000000002000 0x0000000000000040 int Shop.price(int)\n";
+
+    #[test]
+    fn later_lines_displace_earlier_ones_once_they_are_whole() {
+        let mut file = tempfile::tempfile().unwrap();
+        write!(file, "{MAP}1080 20 JS:*n").unwrap();
+        let mut map = PerfMap::new(file.try_clone().unwrap());
+        assert_eq!(map.lookup(0x1090), Some((0x1000, 0x100, "JS:~old app.js:1")));
+        assert_eq!(map.lookup(0x203f), Some((0x2000, 0x40, "int Shop.price(int)")));
+        assert_eq!(map.lookup(0x2040), None);
+        assert!(!map.refresh());
+        writeln!(file, "ew").unwrap();
+        assert!(map.refresh());
+        assert_eq!(map.lookup(0x1090), Some((0x1080, 0x20, "JS:*new")));
+        assert_eq!(map.lookup(0x1000), None);
+    }
+
+    #[test]
+    fn a_rewritten_file_gives_no_name_from_another_line() {
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(MAP.as_bytes(), 0).unwrap();
+        let mut map = PerfMap::new(file.try_clone().unwrap());
+        file.write_all_at(b"5000", 0).unwrap();
+        assert_eq!(map.lookup(0x1000), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn damaged_maps_never_panic(bytes in damaged(MAP.repeat(4).into_bytes())) {
+            fuzz(&bytes);
+        }
+    }
+}

@@ -4,6 +4,8 @@ mod support;
 
 mod bad_files;
 mod durability;
+mod exact_managed;
+mod exact_native;
 mod harness;
 mod hostile_targets;
 mod mappings;

@@ -185,3 +185,6 @@ impl Elf {
         self.file.heap_bytes() + tables.into_iter().flatten().sum::<usize>()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -95,3 +95,6 @@ impl Managed {
         members.chain(self.images.values().filter_map(Lazy::loaded).map(Image::heap_bytes)).sum()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -95,7 +95,7 @@ impl<'a> Speller<'a> {
             (Type::FunctionPointer(prototype), _) => {
                 self.text("fnptr ")?;
                 self.any_type(&prototype.result, style)?;
-                self.list([" (", ")"], &prototype.arguments, style)
+                self.list(["(", ")"], &prototype.arguments, style)
             }
         }
     }

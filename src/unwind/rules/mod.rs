@@ -71,3 +71,41 @@ pub fn for_binary(binary: &mut Binary, at: FileOffset, position: Position) -> Op
     let range = function.start.0..function.start.0 + u64::from(function.size);
     Function { range, unwind_info: &function.unwind_info }.rule(at.0, position, &code[..len]).map(Rule::Frame)
 }
+
+#[cfg(any(test, fuzzing))]
+impl Memory for &[u8] {
+    fn read(&self, address: u64, into: &mut [u8]) -> usize {
+        let mut rest = self.get(address as usize..).unwrap_or_default();
+        std::io::Read::read(&mut rest, into).unwrap_or(0)
+    }
+}
+
+/// Takes `data` as a binary, as bare code, as unwind info, and as memory with a JIT method at 0x100.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(data: &[u8]) {
+    let mut binary = Binary::from_bytes(data.to_vec());
+    let method = crate::model::JitMethod {
+        start: 0x100,
+        size: 0x13,
+        method_id: 77,
+        module_id: 0,
+        is_dynamic: false,
+        name: "".into(),
+    };
+    let jit = JitUnwind::read(&data, &method);
+    for at in (0..data.len() as u64).step_by(data.len() / 64 + 1) {
+        for position in [Position::Interrupted, Position::AfterCall] {
+            if let Some(Rule::Complex(rule)) = for_binary(&mut binary, FileOffset(at), position) {
+                rule.step(&Default::default(), &Some);
+            }
+            trace_code(&data, at, position);
+            Function { range: 0..64, unwind_info: &data[at as usize..] }.rule(at, position, data);
+            jit.as_ref().map(|jit| jit.rule(at as u32 % 32, position));
+        }
+        trace::trace_from_entry(&data, 0..data.len() as u64, at);
+        follows_call(&data, at);
+    }
+}
+
+#[cfg(test)]
+mod tests;

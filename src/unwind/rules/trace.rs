@@ -22,8 +22,8 @@ const WITNESSES: usize = 3;
 struct Path {
     address: u64,
     machine: Machine,
-    /// The stack pointer at the latest call, which may be one that never returns.
-    last_call: Option<Value>,
+    /// The values that the stack pointer had at calls, any of which may be one that never returns.
+    calls: Vec<Value>,
 }
 
 /// Takes each branch once, and the paths that have passed no call first.
@@ -31,7 +31,7 @@ struct Explorer<'a> {
     code: Code<'a>,
     infos: InstructionInfoFactory,
     pending: VecDeque<Path>,
-    /// Branch targets, each with whether a call came before it.
+    /// Branch targets, each with whether it was reached without a call.
     taken: FxHashSet<(u64, bool)>,
     budget: usize,
 }
@@ -73,7 +73,8 @@ impl<'a> Explorer<'a> {
                 FlowControl::Call if instruction.mnemonic() == Mnemonic::Syscall => path.machine.call(),
                 FlowControl::Call | FlowControl::IndirectCall => {
                     path.machine.call();
-                    path.last_call = Some(path.machine.value(Register::SP));
+                    path.calls.push(path.machine.value(Register::SP));
+                    path.calls.dedup();
                     self.pending.push_back(path.clone());
                     return None;
                 }
@@ -91,7 +92,7 @@ impl<'a> Explorer<'a> {
 
     fn branch(&mut self, path: &Path, instruction: &Instruction) {
         let address = instruction.near_branch_target();
-        if self.taken.insert((address, path.last_call.is_some())) {
+        if self.taken.insert((address, path.calls.is_empty())) {
             self.pending.push_front(Path { address, ..path.clone() });
         }
     }
@@ -100,19 +101,23 @@ impl<'a> Explorer<'a> {
 /// The rule at `address`, found by following the code to where it returns.
 pub fn trace_code(memory: &dyn Memory, address: u64, position: Position) -> Option<FrameRule> {
     let machine = Machine::new();
-    let last_call = (position == Position::AfterCall).then(|| machine.value(Register::SP));
-    let mut explorer = Explorer::new(memory, Path { address, machine, last_call });
+    let calls = Vec::from_iter((position == Position::AfterCall).then(|| machine.value(Register::SP)));
+    let mut explorer = Explorer::new(memory, Path { address, machine, calls });
     let mut witnesses: Vec<FrameRule> = Vec::new();
     while witnesses.len() < WITNESSES
         && let Some((path, Stop::Exit(exit))) = explorer.next(&(0..u64::MAX), None)
     {
         let leaves = leaves_function(memory, &path.machine, &exit);
         let Some(rule) = path.machine.rule_at_start().filter(|_| leaves) else { continue };
-        match (path.last_call, path.machine.place(Register::SP)) {
-            (None, _) => return Some(rule),
-            // No frame at the call: it never returned, and the path has run on into the next function.
-            (Some(Value::Is(at_call)), Some(top)) if top.above(at_call).is_some_and(|depth| depth <= 0) => {}
-            _ => witnesses.push(rule),
+        if path.calls.is_empty() {
+            return Some(rule);
+        }
+        // If there was no frame at a call, it never returned, and the path has run on into the next function.
+        let top = path.machine.place(Register::SP)?;
+        let had_no_frame =
+            |call: &Value| matches!(*call, Value::Is(at) if top.above(at).is_some_and(|depth| depth <= 0));
+        if !path.calls.iter().any(had_no_frame) {
+            witnesses.push(rule);
         }
     }
     let first = *witnesses.first()?;
@@ -140,7 +145,7 @@ fn leaves_function(memory: &dyn Memory, machine: &Machine, exit: &Instruction) -
 /// The rule at `address`, found by following the code from the entry of its function.
 pub fn trace_from_entry(memory: &dyn Memory, function: Range<u64>, address: u64) -> Option<FrameRule> {
     let mut explorer =
-        Explorer::new(memory, Path { address: function.start, machine: Machine::new(), last_call: None });
+        Explorer::new(memory, Path { address: function.start, machine: Machine::new(), calls: Vec::new() });
     loop {
         if let (path, Stop::Goal) = explorer.next(&function, Some(address))? {
             return path.machine.rule_now();

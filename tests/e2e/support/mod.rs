@@ -1,5 +1,6 @@
 //! What the tests share: a place to run, programs to run there, and TraceEvent's view of a trace.
 
+mod call_graph;
 mod cgroup;
 mod common;
 mod host;
@@ -14,6 +15,7 @@ use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use call_graph::CallGraph;
 pub use cgroup::Cgroup;
 pub use common::*;
 pub use nix::sys::signal::Signal;

@@ -1,0 +1,222 @@
+// Managed code whose stacks are known by construction. It runs each case in turn, for ever.
+// Usage: Exact INTEROP_LIBRARY
+using System.Reflection;
+using System.Reflection.Emit;
+using System.Runtime.CompilerServices;
+using System.Runtime.InteropServices;
+using System.Text.Json;
+using static System.Runtime.CompilerServices.MethodImplOptions;
+
+static unsafe class Exact
+{
+    const int Rounds = 1_000_000;
+    static long sink;
+
+    [MethodImpl(NoInlining | NoOptimization)]
+    static void Main(string[] arguments)
+    {
+        NativeLibrary.SetDllImportResolver(typeof(Exact).Assembly, (_, _, _) => NativeLibrary.Load(arguments[0]));
+        for (int round = 0; ; round++)
+        {
+            TinyCalls();
+            LongLoop();
+            Catches();
+            Dispatches();
+            CallsNative();
+            SizedFrame(100 + round % 100);
+            Allocates();
+            UsesFramework();
+            CallsApples();
+            CallsPears();
+            Recurse(1000);
+            if (round == 0) Console.WriteLine("ready");
+        }
+    }
+
+    [MethodImpl(NoInlining)]
+    static void Spin(int rounds)
+    {
+        for (int i = 0; i < rounds; i++) sink += i;
+    }
+
+    // Optimised, these keep no frame pointer, and nearly every instruction is in a prolog or an epilog.
+    [MethodImpl(NoInlining)]
+    static long TinyLeaf(long n) => n + 1;
+
+    [MethodImpl(NoInlining)]
+    static long TinyMiddle(long n) => TinyLeaf(n) + 1;
+
+    [MethodImpl(NoInlining)]
+    static void TinyCalls()
+    {
+        for (int i = 0; i < 2 * Rounds; i++) sink += TinyMiddle(i);
+    }
+
+    // Its unoptimised frame is taken over by on-stack replacement.
+    [MethodImpl(NoInlining)]
+    static void LongLoop()
+    {
+        long a = 1, b = 2, c = 3;
+        for (int i = 0; i < 2 * Rounds; i++) (a, b, c) = (b + TinyLeaf(i), c ^ a, a + b);
+        sink += a + b + c;
+    }
+
+    [MethodImpl(NoInlining)]
+    static void Throws(int n)
+    {
+        if (n >= 0) throw new InvalidOperationException();
+    }
+
+    [MethodImpl(NoInlining)]
+    static void CleansUp(int n)
+    {
+        try { Throws(n); }
+        finally { InFinally(); }
+    }
+
+    [MethodImpl(NoInlining)]
+    static void Catches()
+    {
+        for (int i = 0; i < 200; i++)
+        {
+            try { CleansUp(i); }
+            catch (InvalidOperationException) when (InFilter()) { InCatch(); }
+        }
+    }
+
+    [MethodImpl(NoInlining)]
+    static bool InFilter() { Spin(20_000); return true; }
+
+    [MethodImpl(NoInlining)]
+    static void InFinally() { Spin(20_000); sink++; }
+
+    [MethodImpl(NoInlining)]
+    static void InCatch() { Spin(20_000); sink++; }
+
+    interface IShape { long Area(); }
+
+    class Shape<T> : IShape
+    {
+        [MethodImpl(NoInlining)]
+        public long Area() => 1;
+    }
+
+    static readonly IShape[] Shapes = [new Shape<int>(), new Shape<long>(), new Shape<string>(), new Shape<byte>()];
+
+    [MethodImpl(NoInlining)]
+    static void Dispatches()
+    {
+        for (int i = 0; i < 2 * Rounds; i++) sink += Shapes[i & 3].Area();
+    }
+
+    delegate long Callback(long n);
+
+    static readonly Callback Marshalled = ThroughDelegate;
+
+    [DllImport("interop", EntryPoint = "native_outer")]
+    static extern long WithPointer(delegate* unmanaged<long, long> callback, long n);
+
+    [DllImport("interop", EntryPoint = "native_outer", SetLastError = true)]
+    static extern long WithDelegate(Callback callback, long n);
+
+    [UnmanagedCallersOnly]
+    static long ThroughPointer(long n) => TinyLeaf(n) + 1;
+
+    [MethodImpl(NoInlining)]
+    static long ThroughDelegate(long n) => TinyLeaf(n) + 1;
+
+    [MethodImpl(NoInlining)]
+    static void CallsNative()
+    {
+        for (int i = 0; i < Rounds / 10; i++) sink += WithPointer(&ThroughPointer, i) + WithDelegate(Marshalled, i);
+    }
+
+    [MethodImpl(NoInlining)]
+    static void SizedFrame(int size)
+    {
+        long* locals = stackalloc long[size];
+        Spin(5 * Rounds);
+        sink += locals[size - 1];
+    }
+
+    static readonly object[] Survivors = new object[1000];
+
+    [MethodImpl(NoInlining)]
+    static void Allocates()
+    {
+        for (int i = 0; i < Rounds / 10; i++) Survivors[i % Survivors.Length] = new byte[i % 200];
+        GC.Collect();
+        GC.WaitForPendingFinalizers();
+    }
+
+    [MethodImpl(NoInlining)]
+    static string Key(string word) { Spin(500); return word; }
+
+    [MethodImpl(NoInlining)]
+    static void UsesFramework()
+    {
+        for (int i = 0; i < 20; i++)
+        {
+            var words = Enumerable.Range(0, 200).Select(n => $"word {n * 7919 % 200}").OrderBy(Key).ToList();
+            sink += JsonSerializer.Deserialize<List<string>>(JsonSerializer.Serialize(words)).Count;
+        }
+    }
+
+    // The code of these is collected in every round, and its addresses go to the other kind.
+    [MethodImpl(NoInlining)]
+    static void CallsApples() => sink += Dynamic("DynamicApple")(Rounds) + Collectible("CollectibleApple")(Rounds);
+
+    [MethodImpl(NoInlining)]
+    static void CallsPears()
+    {
+        GC.Collect();
+        GC.WaitForPendingFinalizers();
+        sink += Dynamic("DynamicPear")(Rounds) + Collectible("CollectiblePear")(Rounds);
+    }
+
+    static Func<long, long> Dynamic(string name)
+    {
+        var method = new DynamicMethod(name, typeof(long), [typeof(long)]);
+        EmitLoop(method.GetILGenerator());
+        return method.CreateDelegate<Func<long, long>>();
+    }
+
+    static Func<long, long> Collectible(string name)
+    {
+        var assembly = AssemblyBuilder.DefineDynamicAssembly(new AssemblyName("Fruit"), AssemblyBuilderAccess.RunAndCollect);
+        var type = assembly.DefineDynamicModule("Fruit").DefineType("Fruit");
+        var attributes = MethodAttributes.Public | MethodAttributes.Static;
+        EmitLoop(type.DefineMethod(name, attributes, typeof(long), [typeof(long)]).GetILGenerator());
+        return type.CreateType().GetMethod(name).CreateDelegate<Func<long, long>>();
+    }
+
+    // Counts four times its argument down to zero.
+    static void EmitLoop(ILGenerator il)
+    {
+        var (left, again) = (il.DeclareLocal(typeof(long)), il.DefineLabel());
+        il.Emit(OpCodes.Ldarg_0);
+        il.Emit(OpCodes.Ldc_I8, 4L);
+        il.Emit(OpCodes.Mul);
+        il.Emit(OpCodes.Stloc, left);
+        il.MarkLabel(again);
+        il.Emit(OpCodes.Ldloc, left);
+        il.Emit(OpCodes.Ldc_I8, 1L);
+        il.Emit(OpCodes.Sub);
+        il.Emit(OpCodes.Dup);
+        il.Emit(OpCodes.Stloc, left);
+        il.Emit(OpCodes.Brtrue, again);
+        il.Emit(OpCodes.Ldloc, left);
+        il.Emit(OpCodes.Ret);
+    }
+
+    [MethodImpl(NoInlining)]
+    static void Bottom() { Spin(5 * Rounds); sink++; }
+
+    [MethodImpl(NoInlining)]
+    static void Recurse(int depth)
+    {
+        long* locals = stackalloc long[32];
+        if (depth > 1) Recurse(depth - 1); else Bottom();
+        sink += locals[depth & 31];
+    }
+}
