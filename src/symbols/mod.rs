@@ -2,8 +2,8 @@
 mod short_name;
 pub use short_name::{is_framework_module, short_name};
 
-mod kernel;
-mod perf_map;
+pub mod kernel;
+pub mod perf_map;
 
 pub use kernel::KernelSymbols;
 pub use perf_map::PerfMap;

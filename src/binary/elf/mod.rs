@@ -6,6 +6,7 @@ mod debug_file;
 mod dwarf;
 mod file;
 mod frames;
+mod go;
 mod plt;
 mod symbols;
 
@@ -16,6 +17,7 @@ use self::dwarf::Dwarf;
 pub use self::file::ElfFile;
 pub use self::frames::FrameInfo;
 use self::frames::FrameTable;
+use self::go::GoFunctions;
 use self::plt::{PltEntry, PltTarget, Slots};
 use self::symbols::{Function, SymbolTable, SymbolTableBuilder};
 use super::demangle::demangle;
@@ -32,6 +34,7 @@ pub struct Elf {
     eh_frame: Lazy<FrameTable>,
     debug_frame: Lazy<FrameTable>,
     symbols: Lazy<SymbolTable>,
+    go_functions: Lazy<GoFunctions>,
     slots: Lazy<Slots>,
     dwarf: Lazy<Dwarf>,
 }
@@ -66,6 +69,7 @@ impl Elf {
             eh_frame: Lazy::default(),
             debug_frame: Lazy::default(),
             symbols: Lazy::default(),
+            go_functions: Lazy::default(),
             slots: Lazy::default(),
             dwarf: Lazy::default(),
         }
@@ -90,6 +94,11 @@ impl Elf {
     }
 
     fn function(&mut self, address: u64, search: &DebugSearch, problem: &mut Problem) -> Result<Option<Function>> {
+        if let Some(table) = problem.note(self.go_functions.get_or_load(|| GoFunctions::read(&self.file)))
+            && let Some(function) = table.lookup(address)?
+        {
+            return Ok(Some(function));
+        }
         let table = self.symbols.get_or_load(|| {
             let file = &self.file;
             let mut builder = SymbolTableBuilder::new(file);
@@ -179,6 +188,7 @@ impl Elf {
             self.eh_frame.loaded().map(FrameTable::heap_bytes),
             self.debug_frame.loaded().map(FrameTable::heap_bytes),
             self.symbols.loaded().map(SymbolTable::heap_bytes),
+            self.go_functions.loaded().map(GoFunctions::heap_bytes),
             self.slots.loaded().map(Slots::heap_bytes),
             self.dwarf.loaded().map(Dwarf::heap_bytes),
         ];

@@ -70,6 +70,21 @@ fn a_32_bit_file_has_names_and_no_rules() {
 }
 
 #[test]
+fn a_stripped_go_program_is_named_from_the_table_of_its_runtime() {
+    let shop = Workshop::new(
+        r"printf 'package main\nfunc main() { println(1) }' > a.go
+          GOCACHE=${TMPDIR:-/tmp}/ucollect-go-cache GOPATH=$PWD/go go build -o app a.go; strip -o stripped app",
+    );
+    let mut binary = shop.open("stripped");
+    let labels = shop.labels("app");
+    for function in ["main.main", "runtime.mallocgc"] {
+        let start = labels.iter().find(|label| label.0 == function).unwrap().1;
+        let symbol = binary.symbol(FileOffset(start.0 + 9)).unwrap();
+        assert_eq!((&*symbol.name, symbol.start), (function, start));
+    }
+}
+
+#[test]
 fn a_debug_link_must_match_by_build_id_or_else_by_checksum() {
     for build_id in ["sha1", "none"] {
         let build = format!("gcc -g -fuse-ld=lld -Wl,--build-id={build_id} app.c");

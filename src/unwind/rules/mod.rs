@@ -103,6 +103,7 @@ pub fn fuzz(data: &[u8]) {
             jit.as_ref().map(|jit| jit.rule(at as u32 % 32, position));
         }
         trace::trace_from_entry(&data, 0..data.len() as u64, at);
+        trace::trace_from_nearby_entry(&data, at);
         follows_call(&data, at);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::code::bytes_before;
-use super::trace::{runs_straight_to, trace_code, trace_from_entry};
+use super::trace::{runs_straight_to, trace_code, trace_from_entry, trace_from_nearby_entry};
 use super::{ComplexRule, Memory, Position, Rule, cfi};
 use crate::binary::{Binary, NativeCode};
 use crate::model::{FileOffset, FrameRule};
@@ -39,10 +39,13 @@ pub fn rule(binary: &mut Binary, at: FileOffset, position: Position) -> Option<R
     let function = symbol.filter(|symbol| !symbol.name.contains(".cold") && !symbol.name.ends_with("@plt"));
     let function = function.map(|symbol| symbol.start.0..symbol.start.0.saturating_add(symbol.size));
     let may_return = function.as_ref().is_none_or(|function| function.contains(&at.0));
-    let from_entry = function.and_then(|function| trace_from_entry(binary, function, at.0));
-    let to_return = may_return.then(|| trace_code(binary, at.0, position)).flatten();
+    let from_entry = || match (function, position) {
+        (Some(function), _) => trace_from_entry(binary, function, at.0),
+        (None, Position::AfterCall) => trace_from_nearby_entry(binary, at.0),
+        (None, Position::Interrupted) => None,
+    };
     // A label in assembly need not be an entry, so the way out is the better witness.
-    to_return.or(from_entry).map(Rule::Frame)
+    may_return.then(|| trace_code(binary, at.0, position)).flatten().or_else(from_entry).map(Rule::Frame)
 }
 
 fn is_signal_return(memory: &dyn Memory, at: FileOffset) -> bool {

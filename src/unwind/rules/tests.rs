@@ -6,7 +6,7 @@ use iced_x86::{FlowControl, Mnemonic};
 use proptest::prelude::*;
 
 use super::code::Code;
-use super::trace::trace_from_entry;
+use super::trace::{trace_from_entry, trace_from_nearby_entry};
 use super::*;
 use crate::binary::Symbol;
 use crate::binary::fixtures::{Workshop, framework_file, open, seeded, symbols};
@@ -98,6 +98,10 @@ fn ready_to_run_rules_match_what_every_prolog_and_epilog_does() {
 fn traced_code_agrees_with_the_tables_of_the_c_library() {
     let shop = Workshop::new("gcc -O2 -static -o app app.c");
     compare(&shop.path("app"), 5, |binary, _, at, position| trace_code(binary, at, position)).assert(85, 5);
+    let from_nearby = |binary: &Binary, _: &Symbol, at, position| {
+        (position == Position::AfterCall).then(|| trace_from_nearby_entry(binary, at))?
+    };
+    compare(&shop.path("app"), 2, from_nearby).assert(2, 0);
 }
 
 #[test]

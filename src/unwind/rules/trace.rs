@@ -17,6 +17,8 @@ use crate::model::{FrameRule, Register};
 const MAX_INSTRUCTIONS: usize = 2000;
 /// Paths that pass a call are not certain, so this many are compared.
 const WITNESSES: usize = 3;
+const ENTRY_SEARCH_BYTES: u64 = 2048;
+const MAX_ENTRIES_TRIED: usize = 4;
 
 #[derive(Clone)]
 struct Path {
@@ -144,13 +146,45 @@ fn leaves_function(memory: &dyn Memory, machine: &Machine, exit: &Instruction) -
 
 /// The rule at `address`, found by following the code from the entry of its function.
 pub fn trace_from_entry(memory: &dyn Memory, function: Range<u64>, address: u64) -> Option<FrameRule> {
+    path_from_entry(memory, function, address)?.machine.rule_now()
+}
+
+fn path_from_entry(memory: &dyn Memory, function: Range<u64>, address: u64) -> Option<Path> {
     let mut explorer =
         Explorer::new(memory, Path { address: function.start, machine: Machine::new(), calls: Vec::new() });
     loop {
         if let (path, Stop::Goal) = explorer.next(&function, Some(address))? {
-            return path.machine.rule_now();
+            return Some(path);
         }
     }
+}
+
+/// The rule at a return address in a function that has no symbol and never returns, as musl's outermost ones.
+///
+/// An entry saves registers. The stack is aligned at a call and not at an entry, so a false one ends up misaligned.
+pub fn trace_from_nearby_entry(memory: &dyn Memory, return_address: u64) -> Option<FrameRule> {
+    let mut code = Code::new(memory);
+    let mut entries = Vec::new();
+    // Decoding from an arbitrary byte falls into step within a few instructions.
+    let (mut at, mut block) = (return_address.saturating_sub(ENTRY_SEARCH_BYTES), None);
+    while at < return_address {
+        let instruction = code.instruction(at).unwrap_or_default();
+        at += instruction.len().max(1) as u64;
+        let grows_frame = instruction.mnemonic() == Mnemonic::Push
+            || (instruction.mnemonic() == Mnemonic::Sub && instruction.op0_register() == iced_x86::Register::RSP);
+        match instruction.flow_control() {
+            FlowControl::Next if grows_frame => entries.extend(block.take()),
+            FlowControl::Next if instruction.mnemonic() == Mnemonic::Nop && block == Some(instruction.ip()) => {
+                block = Some(at)
+            }
+            FlowControl::Next | FlowControl::ConditionalBranch => {}
+            _ => block = Some(at),
+        }
+    }
+    let path_from = |&entry: &u64| path_from_entry(memory, entry..return_address + ENTRY_SEARCH_BYTES, return_address);
+    // Calls at two depths mean that the path has run on from one function into the next.
+    let paths = entries.iter().rev().take(MAX_ENTRIES_TRIED).filter_map(path_from).filter(|path| path.calls.len() == 1);
+    paths.filter_map(|path| path.machine.rule_now()).find(|rule| rule.saved != [0; 6] && rule.offset % 16 == 0)
 }
 
 /// Whether `address` is reached from `start` with no jump or return between them.
