@@ -2,6 +2,7 @@
 
 mod client;
 pub mod code_events;
+pub mod counter_events;
 mod counter_filter;
 mod endpoint;
 pub mod ipc;

@@ -83,14 +83,19 @@ impl Serialize for Value<'_> {
 pub fn decode<'schema>(fields: &'schema [Field], payload: &[u8]) -> Option<Value<'schema>> {
     let mut loose_fit = None;
     for (narrow_bools, wide_byte_counts) in [(false, false), (true, false), (false, true)] {
-        let mut decoder =
-            Decoder { payload, cursor: Cursor::new(payload), values_left: MAX_VALUES, narrow_bools, wide_byte_counts };
+        let mut decoder = Decoder { narrow_bools, wide_byte_counts, ..Decoder::new(payload) };
         match decoder.fields(fields) {
             Some(value) if decoder.cursor.is_empty() => return Some(value),
             value => loose_fit = loose_fit.or(value),
         }
     }
     loose_fit
+}
+
+/// As many of the fields as the payload holds, for a layout that grew from version to version.
+pub fn decode_leading<'schema>(fields: &'schema [Field], payload: &[u8]) -> Value<'schema> {
+    let mut decoder = Decoder::new(payload);
+    Value::Struct(fields.iter().map_while(|field| Some((field.name.as_str(), decoder.value(&field.kind)?))).collect())
 }
 
 struct Decoder<'a> {
@@ -102,6 +107,11 @@ struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
+    fn new(payload: &[u8]) -> Decoder<'_> {
+        let cursor = Cursor::new(payload);
+        Decoder { payload, cursor, values_left: MAX_VALUES, narrow_bools: false, wide_byte_counts: false }
+    }
+
     fn fields<'s>(&mut self, fields: &'s [Field]) -> Option<Value<'s>> {
         let values = fields.iter().map(|field| Some((field.name.as_str(), self.value(&field.kind)?)));
         values.collect::<Option<_>>().map(Value::Struct)
