@@ -1,4 +1,12 @@
 //! The parsers' entry points, one for each target in `fuzz/`.
 
+pub use crate::binary::fuzz as binary;
+pub use crate::dotnet::code_events::fuzz as code_events;
+pub use crate::dotnet::ipc::fuzz as ipc;
+pub use crate::dotnet::selection::fuzz as selection;
+pub use crate::dotnet::user_event::fuzz as user_event;
 pub use crate::nettrace::reader::fuzz as nettrace;
 pub use crate::source::tracepoints::format::fuzz as tracepoint_format;
+pub use crate::symbols::kernel::fuzz as kernel_symbols;
+pub use crate::symbols::perf_map::fuzz as perf_map;
+pub use crate::unwind::rules::fuzz as unwind_rules;
