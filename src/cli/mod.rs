@@ -1,5 +1,6 @@
 //! Arguments and wording. Messages go to stderr and results to stdout.
 
+mod check;
 mod internal;
 
 use std::process::ExitCode;
@@ -17,7 +18,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Say what a recording on this host would get, and how to fix what it would lack
+    Check(check::Args),
+}
 
 /// A mistake on the command line, which exits with status 2.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +37,7 @@ pub fn run() -> ExitCode {
 
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
+        Some(Command::Check(args)) => check::run(&args),
         None => Ok(ExitCode::SUCCESS),
     }
 }

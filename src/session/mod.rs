@@ -1,3 +1,4 @@
 //! One recording from start to stop.
 
+pub mod check;
 pub mod launch;

@@ -1,20 +1,20 @@
 //! Reaches the kernel's tracing file system without changing the host's mounts.
 
-use std::ffi::{CStr, OsString, c_char, c_long};
+use std::ffi::{CStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::ptr;
 
-use nix::dir::{Dir, Type};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::Mode;
 use nix::sys::statfs::{TRACEFS_MAGIC, fstatfs};
 use nix::sys::statvfs::FsFlags;
 use perf_event_open_sys::ioctls;
+
+use super::mount::mount_privately;
 
 /// The longest file that [`Tracefs::read`] returns. A list of every tracepoint is some 100 KB.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -66,7 +66,7 @@ impl Tracefs {
             }
             read_only = Some(tracefs);
         }
-        match (mount_privately(), read_only, closed) {
+        match (mount_privately(c"tracefs"), read_only, closed) {
             (Ok(root), _, _) => Ok(Tracefs { root, mount_point: None }),
             (Err(_), Some(tracefs), _) => Ok(tracefs),
             (Err(_), None, Some(path)) => Err(TracefsError::Closed { path }),
@@ -91,20 +91,6 @@ impl Tracefs {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// The names of the folders in `path`, sorted.
-    pub fn folders(&self, path: impl AsRef<Path>) -> io::Result<Vec<String>> {
-        let mut names = Vec::new();
-        for entry in Dir::from_fd(self.open_with(path.as_ref(), OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)? {
-            let entry = entry?;
-            let name = entry.file_name().to_string_lossy();
-            if entry.file_type() == Some(Type::Directory) && name != "." && name != ".." {
-                names.push(name.into_owned());
-            }
-        }
-        names.sort_unstable();
-        Ok(names)
-    }
-
     /// The number by which perf knows a tracepoint.
     pub fn event_id(&self, system: &str, name: &str) -> io::Result<u16> {
         self.read(format!("events/{system}/{name}/id"))?.trim().parse().map_err(io::Error::other)
@@ -126,26 +112,6 @@ fn is_in_kernel() -> bool {
     // Without the list nothing is known, and the failed mount is the better report.
     std::fs::read_to_string("/proc/filesystems")
         .map_or(true, |list| list.split_whitespace().any(|name| name == "tracefs"))
-}
-
-/// Makes a mount that is attached nowhere. It lasts as long as the descriptor and the files opened through it.
-fn mount_privately() -> io::Result<OwnedFd> {
-    const FSOPEN_CLOEXEC: c_long = 1;
-    const FSCONFIG_CMD_CREATE: c_long = 6;
-    const FSMOUNT_CLOEXEC: c_long = 1;
-    const NONE: c_long = 0;
-
-    // SAFETY: the name is a C string that outlives the call.
-    let context = Errno::result(unsafe { libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), FSOPEN_CLOEXEC) })?;
-    // SAFETY: `fsopen` succeeded, so this is a new descriptor that nothing else owns.
-    let context = unsafe { OwnedFd::from_raw_fd(context as RawFd) };
-    let (raw_context, null) = (c_long::from(context.as_raw_fd()), ptr::null::<c_char>());
-    // SAFETY: this command takes neither a key nor a value, so no memory is read.
-    Errno::result(unsafe { libc::syscall(libc::SYS_fsconfig, raw_context, FSCONFIG_CMD_CREATE, null, null, NONE) })?;
-    // SAFETY: the call takes only integers.
-    let mount = Errno::result(unsafe { libc::syscall(libc::SYS_fsmount, raw_context, FSMOUNT_CLOEXEC, NONE) })?;
-    // SAFETY: `fsmount` succeeded, so this is a new descriptor that nothing else owns.
-    Ok(unsafe { OwnedFd::from_raw_fd(mount as RawFd) })
 }
 
 /// The places where all of tracefs is mounted. The layout is `mountinfo` in proc(5).

@@ -6,13 +6,11 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::sys::stat::{Mode, mkdirat, umask};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use procfs::process::Process;
@@ -20,7 +18,9 @@ use rustc_hash::FxHashSet;
 
 use super::family::Family;
 use super::port::{self, VARIABLE};
+use crate::dotnet::{looks_like_dotnet_mapping, looks_like_dotnet_thread};
 use crate::model::Pid;
+use crate::sys::root::Root;
 
 /// A runtime dials at least twice a second.
 const DOOR_LIFE: Duration = Duration::from_millis(1500);
@@ -47,8 +47,8 @@ impl Stranded {
                 seen.insert(runtime);
                 continue;
             }
-            let Ok(root) = open(format!("/proc/{pid}/root").as_str(), FOLDER, Mode::empty()) else { continue };
-            if open_in(&root, port, OFlag::O_PATH).is_ok() {
+            let Ok(root) = Root::of(pid) else { continue };
+            if root.locate(port).is_ok() {
                 seen.extend(is_known(pid).then_some(runtime));
                 continue;
             }
@@ -77,13 +77,6 @@ impl Stranded {
     }
 }
 
-const FOLDER: OFlag = OFlag::O_PATH.union(OFlag::O_DIRECTORY).union(OFlag::O_CLOEXEC);
-
-fn open_in(root: &OwnedFd, path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
-    let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
-    openat2(root, path, OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(resolve))
-}
-
 fn threads(pid: Pid) -> impl Iterator<Item = u32> {
     let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
@@ -98,14 +91,14 @@ fn is_stopped(pid: Pid) -> bool {
 }
 
 fn is_runtime_with_port(pid: Pid, port: &Path) -> bool {
-    let read = |name: &str| std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
-    let contains = |text: &[u8], part: &[u8]| text.windows(part.len()).any(|window| window == part);
-    let names_port =
-        |entry: &[u8]| entry.starts_with(VARIABLE.as_bytes()) && contains(entry, port.as_os_str().as_bytes());
+    let read = |name: &str| {
+        String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default()).into_owned()
+    };
+    let names_port = |entry: &str| entry.starts_with(VARIABLE) && entry.contains(&*port.to_string_lossy());
     // Old runtimes do not name their diagnostics thread, and NativeAOT maps no library.
-    read("environ").split(|&byte| byte == 0).any(names_port)
-        && (threads(pid).any(|thread| read(&format!("task/{thread}/comm")).starts_with(b".NET"))
-            || contains(&read("maps"), b"/libcoreclr.so"))
+    read("environ").split('\0').any(names_port)
+        && (threads(pid).any(|thread| looks_like_dotnet_thread(&read(&format!("task/{thread}/comm"))))
+            || read("maps").lines().any(looks_like_dotnet_mapping))
 }
 
 /// A socket at the port's path in another root. Dropping it removes all that was made for it.
@@ -119,11 +112,11 @@ struct Door {
 struct Made(Vec<(OwnedFd, OsString, UnlinkatFlags)>);
 
 impl Door {
-    fn open(root: &OwnedFd, port: &Path) -> io::Result<Door> {
+    fn open(root: &Root, port: &Path) -> io::Result<Door> {
         let (folders, name) = port.parent().zip(port.file_name()).ok_or(Errno::EINVAL)?;
         let mut made = Made::default();
         let mut path = PathBuf::from("/");
-        let mut folder = open_in(root, &path, FOLDER)?;
+        let mut folder = root.locate(&path)?;
         for part in folders.iter().skip(1) {
             let previous = umask(Mode::empty());
             let outcome = mkdirat(folder.as_fd(), part, Mode::from_bits_truncate(0o755));
@@ -132,7 +125,7 @@ impl Door {
                 made.0.push((folder, part.to_owned(), UnlinkatFlags::RemoveDir));
             }
             path.push(part);
-            folder = open_in(root, &path, FOLDER).map_err(|error| outcome.err().unwrap_or(error))?;
+            folder = root.locate(&path).map_err(|error| outcome.err().map_or(error, io::Error::from))?;
         }
         let listener = port::listen(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))?;
         made.0.push((folder, name.to_owned(), UnlinkatFlags::NoRemoveDir));

@@ -8,6 +8,7 @@ use super::names;
 use crate::model::EventSchema;
 use crate::nettrace::vocabulary::TRACEPOINT_PROVIDER_PREFIX;
 use crate::sys::tracefs::Tracefs;
+use crate::sys::user_events;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ResolveError {
@@ -57,9 +58,9 @@ pub fn resolve(specs: &[String]) -> Result<Vec<Tracepoint>, ResolveError> {
             *chosen.entry(name).or_default() |= !names::is_pattern(spec);
         }
     }
-    if chosen.keys().any(|name| name.starts_with("user_events")) && panics_on_warning() {
+    if chosen.keys().any(|name| name.starts_with("user_events")) && user_events::warnings_are_fatal() {
         return Err(ResolveError::Host(
-            "a user event over 8 KB raises a kernel warning, and kernel.panic_on_warn would halt this host\n\
+            "a user event over 8 KB raises a kernel warning, which this host is set to halt on\n\
              fix: leave user_events out"
                 .into(),
         ));
@@ -69,10 +70,6 @@ pub fn resolve(specs: &[String]) -> Result<Vec<Tracepoint>, ResolveError> {
             .map_err(|error| ResolveError::Host(format!("cannot use {name}: {error}\nfix: leave it out")))
     };
     chosen.into_iter().map(load).collect()
-}
-
-fn panics_on_warning() -> bool {
-    std::fs::read_to_string("/proc/sys/kernel/panic_on_warn").is_ok_and(|value| value.trim() != "0")
 }
 
 fn load(tracefs: &Tracefs, name: &str, is_required: bool) -> anyhow::Result<Tracepoint> {
