@@ -1,0 +1,250 @@
+/* Sends the current thread's registers and the chunks of its stack that changed since its last sample. */
+#pragma once
+
+/* User space drops the mirror of a thread that has been quiet for longer than this. */
+#define MIRROR_LIFETIME_NS 5000000000ULL
+#define HOLE_HASH 1
+
+struct thread_state {
+    /* Tells a reused thread id, and an exec, from the thread that was here before. */
+    __u64 incarnation;
+    __u64 last_time;
+    __u32 sequence, epoch;
+    /* The range whose hashes hold. Empty when user space has no mirror. */
+    __u64 low, high;
+    /* The last answer of `bpf_find_vma`, which fails while any thread is in mmap. */
+    __u64 mapping_sp, mapping_end;
+    __u64 hashes[MAX_CHUNKS];
+};
+
+/* Allocated up front, since the scheduler's hook may not allocate. Eviction only costs a whole copy. */
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, 1024);
+    __type(key, __u32);
+    __type(value, struct thread_state);
+} threads SEC(".maps");
+
+/* One for each CPU is enough: every program that uses it runs with interrupts off. */
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct message);
+} scratch SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __uint(key_size, 4);
+    __uint(value_size, 4);
+} rings SEC(".maps");
+
+static struct thread_state blank_thread_state;
+
+/* User space raises this when it has lost a mirror: every thread then sends its whole stack again. */
+volatile __u32 epoch;
+/* User space sets this while it cannot keep up. */
+volatile bool is_shedding;
+__u64 lost_ring_full, lost_shed;
+
+static __always_inline struct message *begin_message(struct identity *who, __u64 now)
+{
+    __u32 zero = 0;
+    struct message *message = bpf_map_lookup_elem(&scratch, &zero);
+    if (!message)
+        return 0;
+    struct header *header = &message->header;
+    header->time = now;
+    header->pid = who->pid;
+    header->tid = who->tid;
+    header->flags = header->kernel_frames = header->chunk_count = 0;
+    header->low = header->high = 0;
+    return message;
+}
+
+static __always_inline __u64 incarnation_of(struct task_struct *task)
+{
+    return task->start_time + task->self_exec_id;
+}
+
+/* There are none in a kernel thread, after an exit, or in an exec that has replaced the memory. */
+static __always_inline bool note_user_registers(struct header *header, struct task_struct *task)
+{
+    if (task->flags & PF_KTHREAD || !task->mm || !task->mm->end_code)
+        return false;
+    struct pt_regs *from = (void *)bpf_task_pt_regs(task);
+    __u64 *to = header->registers;
+    to[0] = from->ax, to[1] = from->dx, to[2] = from->cx, to[3] = from->bx;
+    to[4] = from->si, to[5] = from->di, to[6] = from->bp, to[7] = from->sp;
+    to[8] = from->r8, to[9] = from->r9, to[10] = from->r10, to[11] = from->r11;
+    to[12] = from->r12, to[13] = from->r13, to[14] = from->r14, to[15] = from->r15;
+    to[16] = from->ip;
+    if (!to[16])
+        return false;
+    bool is_32_bit = *(__u16 *)&from->cs == USER32_CS;
+    header->flags |= FLAG_HAS_USER | (is_32_bit ? FLAG_32_BIT : 0);
+    return !is_32_bit;
+}
+
+static __always_inline void set_range(struct header *header, __u64 sp, __u64 top)
+{
+    __u64 low = (sp - RED_ZONE) & -CHUNK_BYTES, high = (top + CHUNK_BYTES - 1) & -CHUNK_BYTES;
+    header->low = low;
+    header->high = high - low > MAX_STACK_BYTES ? low + MAX_STACK_BYTES : high;
+}
+
+/* Four lanes keep the multiplier busy. The shift carries high bits down, so that changes cannot cancel. */
+__noinline __u64 hash_chunk(struct chunk *chunk)
+{
+    if (!chunk)
+        return 0;
+    __u64 a = 1, b = 2, c = 3, d = 4, odd = 0x9e3779b97f4a7c15ULL;
+#define MIX(lane, word) (lane = (lane + (word)) * odd, lane ^= lane >> 32)
+#pragma unroll
+    for (int i = 0; i < CHUNK_BYTES / 8; i += 4)
+        MIX(a, chunk->words[i]), MIX(b, chunk->words[i + 1]), MIX(c, chunk->words[i + 2]), MIX(d, chunk->words[i + 3]);
+    MIX(a, 0), MIX(a, b), MIX(a, c), MIX(a, d);
+    return a;
+}
+
+struct shipment {
+    void *context;
+    struct message *message;
+    struct thread_state *thread;
+    __u64 unreadable_page;
+    bool has_failed;
+};
+
+static __always_inline void send(struct shipment *shipment)
+{
+    struct message *message = shipment->message;
+    struct header *header = &message->header;
+    header->sequence = ++shipment->thread->sequence;
+    __u64 size = sizeof *header + (__u64)header->filled * CHUNK_BYTES + header->kernel_frames * 8;
+    barrier_var(size);
+    if (size > sizeof *message || bpf_perf_event_output(shipment->context, &rings, BPF_F_CURRENT_CPU, message, size))
+        shipment->has_failed = true;
+    header->flags &= ~FLAG_FRESH;
+    header->chunk_count = header->filled = 0;
+}
+
+static long ship_chunk(__u32 index, struct shipment *shipment)
+{
+    struct message *message = shipment->message;
+    struct header *header = &message->header;
+    struct thread_state *thread = shipment->thread;
+    if (header->chunk_count == CHUNKS_PER_MESSAGE)
+        send(shipment);
+    __u64 filled = header->filled, count = header->chunk_count;
+    barrier_var(filled);
+    barrier_var(count);
+    if (shipment->has_failed || filled >= CHUNKS_PER_MESSAGE || count >= CHUNKS_PER_MESSAGE)
+        return 1;
+
+    __u64 address = header->low + (__u64)index * CHUNK_BYTES, hash = HOLE_HASH;
+    struct chunk *chunk = (void *)&message->bytes[filled * CHUNK_BYTES];
+    /* A failed read is slow, so the rest of its page is not tried. */
+    bool is_hole = address >> 12 == shipment->unreadable_page || bpf_probe_read_user(chunk, CHUNK_BYTES, (void *)address);
+    if (is_hole)
+        shipment->unreadable_page = address >> 12;
+    if (!(header->flags & FLAG_SIGNAL_STACK)) {
+        if (!is_hole)
+            hash = hash_chunk(chunk);
+        __u64 *known = &thread->hashes[address / CHUNK_BYTES % MAX_CHUNKS];
+        if (*known == hash && address >= thread->low && address < thread->high)
+            return 0;
+        *known = hash;
+    }
+    header->chunks[count] = index | (is_hole ? CHUNK_HOLE : 0);
+    header->chunk_count = count + 1;
+    header->filled = filled + !is_hole;
+    return 0;
+}
+
+static __always_inline void ship_range(struct shipment *shipment, __u64 sp, __u64 top)
+{
+    struct header *header = &shipment->message->header;
+    set_range(header, sp, top);
+    bpf_loop((header->high - header->low) / CHUNK_BYTES, ship_chunk, shipment, 0);
+}
+
+static __always_inline void ship_stack(struct shipment *shipment, struct task_struct *task, bool may_find_mapping)
+{
+    struct header *header = &shipment->message->header;
+    struct thread_state *thread = shipment->thread;
+    struct signal_search signal = { task->sas_ss_sp, task->sas_ss_size, header->registers[7], header->registers[6] };
+    if (signal.sp - signal.base < signal.size) {
+        header->flags |= FLAG_SIGNAL_STACK;
+        ship_range(shipment, signal.sp, signal.base + signal.size);
+        send(shipment);
+        header->flags &= ~FLAG_SIGNAL_STACK;
+        bpf_loop(256, look_for_signal_context, &signal, 0);
+    }
+
+    __u64 sp = signal.sp, top = usual_top(task, sp, MAX_STACK_BYTES);
+    if (!top) {
+        __u64 end = 0;
+        /* Only ever on the current task: on another, unpatched kernels use freed memory. */
+        if (may_find_mapping && !bpf_find_vma(task, sp, note_mapping_end, &end, 0))
+            thread->mapping_sp = sp, thread->mapping_end = end;
+        else if (sp < thread->mapping_end && sp + MAX_STACK_BYTES > thread->mapping_sp)
+            end = thread->mapping_end;
+        top = unusual_top(task, sp, signal.fp, end);
+    }
+    ship_range(shipment, sp, top);
+}
+
+/* Returns whether the whole sample reached the ring. */
+static __always_inline bool capture(void *context, struct task_struct *task, struct identity *who, __u64 now,
+                                    enum kind kind, bool is_in_kernel)
+{
+    if (is_shedding) {
+        __sync_fetch_and_add(&lost_shed, 1);
+        return false;
+    }
+    __u32 key = task->pid;
+    struct thread_state *thread = bpf_map_lookup_elem(&threads, &key);
+    if (!thread) {
+        bpf_map_update_elem(&threads, &key, &blank_thread_state, BPF_NOEXIST);
+        thread = bpf_map_lookup_elem(&threads, &key);
+    }
+    struct message *message = begin_message(who, now);
+    if (!thread || !message) {
+        __sync_fetch_and_add(&lost_shed, 1);
+        return false;
+    }
+    struct header *header = &message->header;
+    __u32 current_epoch = epoch;
+    if (thread->incarnation != incarnation_of(task) || thread->epoch != current_epoch ||
+        now - thread->last_time > MIRROR_LIFETIME_NS) {
+        thread->incarnation = incarnation_of(task);
+        thread->epoch = current_epoch;
+        thread->low = thread->high = thread->mapping_end = 0;
+        header->flags = FLAG_FRESH;
+    }
+    thread->last_time = now;
+
+    struct shipment shipment = { .context = context, .message = message, .thread = thread, .unreadable_page = -1 };
+    header->kind = KIND_CHUNKS;
+    header->filled = 0;
+    if (note_user_registers(header, task))
+        ship_stack(&shipment, task, kind == KIND_CPU);
+    thread->low = header->low;
+    thread->high = header->high;
+
+    __u64 filled = header->filled;
+    barrier_var(filled);
+    if (is_in_kernel && filled <= CHUNKS_PER_MESSAGE) {
+        long size = bpf_get_stack(context, &message->bytes[filled * CHUNK_BYTES], MAX_KERNEL_FRAMES * 8, 0);
+        header->kernel_frames = size > 0 ? size >> 3 : 0;
+    }
+    header->kind = kind;
+    header->since = now;
+    if (!shipment.has_failed)
+        send(&shipment);
+    if (shipment.has_failed) {
+        thread->last_time = 0;
+        __sync_fetch_and_add(&lost_ring_full, 1);
+    }
+    return !shipment.has_failed;
+}
