@@ -4,3 +4,4 @@ pub mod cursor;
 pub mod payload;
 pub mod reader;
 pub mod vocabulary;
+pub mod writer;

@@ -1,9 +1,12 @@
 //! The timestamped records that sources yield and the pipeline consumes.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Mapping, ProcessInfo};
 use crate::model::{Activity, EventSchema, JitMethod, Loss, Pid, Registers, Tid, Timestamp};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -21,15 +24,96 @@ impl Record {
     pub fn about(pid: Pid, time: Timestamp, body: Body) -> Record {
         Record { time, pid, tid: pid.main_thread(), cpu: 0, body }
     }
+
+    /// Roughly the memory that it holds.
+    pub fn size(&self) -> usize {
+        let stack_size = |stack: &RawStack| match &stack.user {
+            UserStack::Copied { bytes, .. } => bytes.len() + 8 * stack.kernel.len(),
+            UserStack::Walked { addresses, .. } => 8 * (addresses.len() + stack.kernel.len()),
+            UserStack::None | UserStack::Mirrored(_) => 8 * stack.kernel.len(),
+        };
+        384 + match &self.body {
+            Body::Sample(sample) => stack_size(&sample.stack) + sample.change.as_ref().map_or(0, |it| it.bytes.len()),
+            Body::Event(event) => stack_size(&event.stack) + event.payload.len(),
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Body {
+    /// A process that was already there.
+    Found,
+    Forked { parent: Pid, parent_thread: Tid },
+    Executed,
+    Described(Box<ProcessInfo>),
+    ProcessExited,
+    ThreadStarted { creator: Tid },
+    ThreadNamed(String),
+    ThreadExited,
+    Mapped(Box<Mapping>),
+    /// A mapping that appeared at an unknown moment from now on, while records were being lost.
+    MappedInGap(Box<Mapping>),
+    KernelCodeLoaded { start: u64, size: u64, name: String },
+    KernelCodeUnloaded { start: u64 },
+    Sample(Box<Sample>),
+    WaitEnded(Box<Wait>),
     Event(Box<Event>),
     Runtime(RuntimeChange),
     Lost(Loss, u64),
     /// Something that the user should know. It goes into the summary and the file.
     Note(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sample {
+    pub cause: SampleCause,
+    /// Applies to the thread's mirror before the stack is read.
+    pub change: Option<StackChange>,
+    pub stack: RawStack,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SampleCause {
+    /// Only a part of a large change. The sample follows.
+    Incomplete,
+    OnCpu,
+    Waiting { since: Timestamp },
+}
+
+/// The chunks of a thread's stack that changed since its last sample.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct StackChange {
+    pub sequence: u32,
+    /// Nothing that came before holds.
+    pub is_fresh: bool,
+    /// The chunks are of an alternate signal stack, and hold for the coming sample alone.
+    pub is_signal_stack: bool,
+    /// The live part of the stack, in whole chunks.
+    pub range: Range<u64>,
+    /// Each chunk's distance from the start of `range`, in chunks, and perhaps [`StackChange::HOLE`].
+    pub chunks: Vec<u16>,
+    pub bytes: Vec<u8>,
+}
+
+impl StackChange {
+    pub const CHUNK_BYTES: usize = 1024;
+    pub const MAX_BYTES: usize = 512 * Self::CHUNK_BYTES;
+    /// Marks a chunk that could not be read, and has no bytes.
+    pub const HOLE: u16 = 0x8000;
+    /// The sampler sends a whole stack again after a thread has been quiet for this long.
+    pub const LIFETIME: Duration = Duration::from_secs(5);
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Wait {
+    pub since: Timestamp,
+    /// The part of it spent waiting for a CPU.
+    pub runnable_ns: u64,
+    /// How many waits like it this one stands for.
+    pub weight: u32,
+    /// What is known of its stack, if none was taken when it began.
+    pub stack: RawStack,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,6 +140,8 @@ pub enum UserStack {
     Walked { addresses: Vec<u64>, is_cut: bool },
     /// The bytes from the stack pointer up.
     Copied { registers: Box<Registers>, bytes: Vec<u8> },
+    /// The bytes are in the thread's mirror.
+    Mirrored(Registers),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ use crate::sys::perf::SampleParts;
 
 /// The DWARF number of each register of `USER_REGISTER_MASK`, in perf's order.
 const REGISTER_ORDER: [u8; Register::COUNT] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
+pub const SAMPLE: u32 = abi::PERF_RECORD_SAMPLE;
 /// The default of `kernel.perf_event_max_stack`, which kernel and user frames share.
 const CHAIN_LIMIT: usize = 127;
 

@@ -8,3 +8,4 @@ pub mod clock;
 pub mod perf;
 pub mod root;
 pub mod user_events;
+pub mod bpf;

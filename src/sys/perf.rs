@@ -122,6 +122,12 @@ impl PerfEvent {
         Ok(Errno::result(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)?)
     }
 
+    /// Runs a BPF program in place of writing each sample.
+    pub fn run_program(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: both descriptors are open, and the request takes no pointer.
+        Ok(Errno::result(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)?)
+    }
+
     /// Sends this event's records to a ring of the same CPU.
     pub fn write_to(&self, ring: &Ring) -> io::Result<()> {
         // SAFETY: both descriptors are open perf events, and the request takes no pointer.

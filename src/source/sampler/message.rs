@@ -1,0 +1,115 @@
+//! Decodes what the BPF sampler sends. `bpf/message.h` is the other end.
+
+use std::ops::Range;
+
+use zerocopy::FromBytes;
+
+use crate::model::{Pid, Register, Registers, Tid, Timestamp};
+use crate::process::{Body, RawStack, Record, Sample, SampleCause, StackChange, UserStack, Wait};
+use crate::source::perf_record::words;
+
+const KIND_CHUNKS: u8 = 0;
+const KIND_CPU: u8 = 1;
+const KIND_WAIT_BEGAN: u8 = 2;
+const KIND_WAIT_ENDED: u8 = 3;
+
+const FLAG_FRESH: u8 = 1;
+const FLAG_HAS_USER: u8 = 2;
+const FLAG_32_BIT: u8 = 4;
+const FLAG_SIGNAL_STACK: u8 = 8;
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct Header {
+    time: u64,
+    pid: u32,
+    tid: u32,
+    kind: u8,
+    flags: u8,
+    kernel_frames: u8,
+    chunk_count: u8,
+    sequence: u32,
+    low: u64,
+    high: u64,
+    since: u64,
+    runnable_ns: u64,
+    registers: [u64; Register::COUNT],
+    chunks: [u16; 24],
+    weight: u32,
+    _rest: [u32; 3],
+}
+
+const _: () = assert!(size_of::<Header>() == 256);
+
+pub struct Message<'a> {
+    header: Header,
+    chunk_bytes: &'a [u8],
+    kernel_frames: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// Takes one message off the front of `bytes`.
+    pub fn take(bytes: &mut &'a [u8]) -> Option<Message<'a>> {
+        let header = Header::read_from_bytes(bytes.split_off(..size_of::<Header>())?).ok()?;
+        let chunks = header.chunks.get(..header.chunk_count.into())?;
+        let filled = chunks.iter().filter(|&chunk| chunk & StackChange::HOLE == 0).count();
+        let chunk_bytes = bytes.split_off(..filled * StackChange::CHUNK_BYTES)?;
+        let kernel_frames = bytes.split_off(..usize::from(header.kernel_frames) * 8)?;
+        Some(Message { header, chunk_bytes, kernel_frames })
+    }
+
+    pub fn into_record(self, cpu: u32) -> Option<Record> {
+        let header = &self.header;
+        let since = Timestamp(header.since);
+        let cause = match header.kind {
+            KIND_CHUNKS => SampleCause::Incomplete,
+            KIND_CPU => SampleCause::OnCpu,
+            KIND_WAIT_BEGAN => SampleCause::Waiting { since },
+            KIND_WAIT_ENDED => {
+                let stack = self.stack(leaf_only);
+                let wait = Wait { since, runnable_ns: header.runnable_ns, weight: header.weight, stack };
+                return Some(self.record(Timestamp(header.time), cpu, Body::WaitEnded(Box::new(wait))));
+            }
+            _ => return None,
+        };
+        let change = StackChange {
+            sequence: header.sequence,
+            is_fresh: header.flags & FLAG_FRESH != 0,
+            is_signal_stack: header.flags & FLAG_SIGNAL_STACK != 0,
+            range: header.low..header.high,
+            chunks: header.chunks[..header.chunk_count.into()].to_vec(),
+            bytes: self.chunk_bytes.to_vec(),
+        };
+        let sample = Sample { cause, change: Some(change), stack: self.stack(UserStack::Mirrored) };
+        Some(self.record(Timestamp(header.time), cpu, Body::Sample(Box::new(sample))))
+    }
+
+    /// For a thread that the iterator found asleep. The record's time is read after its stack, so that
+    /// the end of the wait sorts before it if the thread woke meanwhile.
+    pub fn into_sleeper(self, read: impl FnOnce(Tid, Range<u64>) -> Vec<u8>, now: impl FnOnce() -> Timestamp) -> Record {
+        let stack = self.stack(|registers| {
+            let bytes = read(Tid(self.header.tid), registers.sp()..self.header.high);
+            UserStack::Copied { registers: Box::new(registers), bytes }
+        });
+        let sample = Sample { cause: SampleCause::Waiting { since: Timestamp(self.header.since) }, change: None, stack };
+        self.record(now(), 0, Body::Sample(Box::new(sample)))
+    }
+
+    fn stack(&self, user_stack: impl FnOnce(Registers) -> UserStack) -> RawStack {
+        let registers = Registers(self.header.registers);
+        let user = match self.header.flags {
+            flags if flags & FLAG_HAS_USER == 0 => UserStack::None,
+            flags if flags & FLAG_32_BIT != 0 => leaf_only(registers),
+            _ => user_stack(registers),
+        };
+        RawStack { kernel: words(self.kernel_frames).collect(), user }
+    }
+
+    fn record(&self, time: Timestamp, cpu: u32, body: Body) -> Record {
+        Record { time, pid: Pid(self.header.pid), tid: Tid(self.header.tid), cpu, body }
+    }
+}
+
+fn leaf_only(registers: Registers) -> UserStack {
+    UserStack::Walked { addresses: vec![registers.ip()], is_cut: true }
+}

@@ -1,0 +1,367 @@
+//! Follows the target processes, from `/proc` and from side-band notices, and turns both into records.
+//!
+//! All that needs a living process happens here, as soon as it can: a short process is soon gone.
+
+mod files;
+pub mod proc;
+mod targets;
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::files::OpenFiles;
+pub use self::targets::{Cgroup, Targets};
+use crate::dotnet::{looks_like_dotnet_mapping, looks_like_dotnet_thread};
+use crate::model::{Loss, Pid, Tid, Timestamp};
+use crate::process::{Body, Mapping, MappingKind, Record};
+use crate::source::side_band::{Change, MapEntry, Notice};
+use crate::sys::clock;
+use crate::sys::root::Root;
+
+/// Samples and events of a process can trail its exit by this much.
+const AFTERLIFE: Duration = Duration::from_secs(2);
+/// One process cannot use up the descriptors that others need.
+const MAX_FILES_PER_PROCESS: usize = 4096;
+
+/// What the other sources need to know.
+#[derive(Debug, Clone, Copy)]
+pub enum News {
+    /// A target that the kernel's filter would not let through by itself.
+    Wanted(Pid),
+    Unwanted(Pid),
+    DotnetFound(Pid),
+    DotnetThreadStarted(Pid, Tid),
+    DotnetEnded(Pid),
+}
+
+#[derive(Default)]
+struct Tracked {
+    /// When it was found, forked or last executed.
+    since: Timestamp,
+    ended: Option<Timestamp>,
+    /// Tells it from a later process with its PID, when the notices between were lost.
+    start_ticks: Option<u64>,
+    name: String,
+    threads: FxHashSet<Tid>,
+    root: Option<Arc<Root>>,
+    memory: Option<Arc<File>>,
+    files: FxHashSet<u64>,
+    is_described: bool,
+    is_dotnet: bool,
+}
+
+pub struct Tracker {
+    targets: Targets,
+    processes: FxHashMap<Pid, Tracked>,
+    /// Known not to be targets, until they change or the next `tidy`.
+    others: FxHashSet<Pid>,
+    /// The cgroup's members, as listed at most once for each batch of notices.
+    members: Option<FxHashSet<Pid>>,
+    files: OpenFiles,
+    has_warned_of_access: bool,
+    pub records: Vec<Record>,
+    pub news: Vec<News>,
+}
+
+impl Tracker {
+    pub fn new(targets: Targets, descriptor_limit: u64) -> Tracker {
+        Tracker {
+            targets,
+            processes: FxHashMap::default(),
+            others: FxHashSet::default(),
+            members: None,
+            files: OpenFiles::new(descriptor_limit),
+            has_warned_of_access: false,
+            records: Vec::new(),
+            news: Vec::new(),
+        }
+    }
+
+    /// The processes to `consider` at the start.
+    pub fn candidates(&self) -> Vec<Pid> {
+        if self.targets.is_closed() { self.targets.pids.clone() } else { proc::all_pids() }
+    }
+
+    pub fn living_count(&self) -> usize {
+        self.processes.iter().filter(|&(&pid, it)| it.ended.is_none() && Some(pid) != self.targets.ancestor).count()
+    }
+
+    pub fn have_all_exited(&self) -> bool {
+        self.targets.is_closed() && self.living_count() == 0
+    }
+
+    /// When a process became what it is now.
+    pub fn since(&self, pid: Pid) -> Option<Timestamp> {
+        self.processes.get(&pid).map(|process| process.since)
+    }
+
+    /// Whether the samples and events of `pid` are wanted. An unknown target is followed from `time` on.
+    pub fn consider(&mut self, pid: Pid, time: Timestamp) -> bool {
+        if pid == Pid(0) {
+            return self.targets.all && is_in_first_pid_namespace();
+        }
+        (self.processes.contains_key(&pid) || self.adopt_if_target(pid, None, time)) && Some(pid) != self.targets.ancestor
+    }
+
+    /// Makes sure that the owner of a sample, which is known to be a target, is followed and described.
+    pub fn note_sample(&mut self, pid: Pid, tid: Tid, time: Timestamp) {
+        match self.processes.get(&pid) {
+            None => self.adopt(pid, time),
+            Some(process) if !process.is_described => self.describe(pid, tid, time),
+            Some(_) => {}
+        }
+    }
+
+    pub fn apply(&mut self, notices: Vec<Notice>) {
+        self.members = None;
+        let mut lost_since = None;
+        for notice in notices {
+            let about_kernel = |body| Record::about(Pid(0), notice.time, body);
+            match notice.change {
+                Change::Lost(count) => {
+                    lost_since.get_or_insert(notice.time);
+                    self.records.push(about_kernel(Body::Lost(Loss::SideBandRingFull, count)));
+                }
+                Change::KernelCode { start, is_unloaded: true, .. } => {
+                    self.records.push(about_kernel(Body::KernelCodeUnloaded { start }));
+                }
+                Change::KernelCode { start, size, name, .. } => {
+                    self.records.push(about_kernel(Body::KernelCodeLoaded { start, size, name }));
+                }
+                Change::Forked { parent, parent_thread } if parent != notice.pid => {
+                    self.fork(notice.pid, parent, parent_thread, notice.time);
+                }
+                _ => self.apply_to_process(notice),
+            }
+        }
+        if let Some(since) = lost_since {
+            self.recover(since);
+        }
+    }
+
+    /// Forgets what is over, and looks for processes that were moved into the cgroup.
+    pub fn tidy(&mut self, now: Timestamp) {
+        self.processes.retain(|_, process| process.ended.is_none_or(|ended| now.since(ended) < AFTERLIFE));
+        self.files.forget_closed();
+        self.others.clear();
+        self.members = self.targets.cgroup.as_ref().map(Cgroup::members);
+        for pid in self.members.clone().unwrap_or_default() {
+            self.consider(pid, now);
+        }
+    }
+
+    fn apply_to_process(&mut self, Notice { time, pid, tid, change }: Notice) {
+        let new_name = match &change {
+            Change::Named { name, .. } if tid == pid.main_thread() => Some(name.as_str()),
+            _ => None,
+        };
+        if new_name.is_some() {
+            self.others.remove(&pid);
+        }
+        if !self.processes.contains_key(&pid) && (change == Change::Exited || !self.adopt_if_target(pid, new_name, time)) {
+            return;
+        }
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let record = |body| Record { time, pid, tid, cpu: 0, body };
+        match change {
+            Change::Forked { parent_thread, .. } => {
+                process.threads.insert(tid);
+                self.news.extend(process.is_dotnet.then_some(News::DotnetThreadStarted(pid, tid)));
+                self.records.push(record(Body::ThreadStarted { creator: parent_thread }));
+            }
+            Change::Named { name, is_exec: true } => {
+                self.news.extend(process.is_dotnet.then_some(News::DotnetEnded(pid)));
+                let (root, threads) = (process.root.take(), FxHashSet::from_iter([tid]));
+                *process = Tracked { since: time, name: name.clone(), root, threads, ..Tracked::default() };
+                self.records.extend([record(Body::Executed), record(Body::ThreadNamed(name))]);
+                self.describe(pid, tid, time);
+            }
+            Change::Named { name, .. } => self.name_thread(pid, tid, name, time),
+            Change::Exited => {
+                process.threads.remove(&tid);
+                self.records.push(record(Body::ThreadExited));
+                if process.threads.is_empty() {
+                    self.end(pid, time);
+                }
+            }
+            Change::Mapped(entry) => {
+                let mapping = self.open_mapping(pid, tid, entry, time);
+                self.records.extend(mapping.map(|mapping| record(Body::Mapped(mapping))));
+            }
+            Change::KernelCode { .. } | Change::Lost(_) => {}
+        }
+    }
+
+    fn fork(&mut self, pid: Pid, parent: Pid, parent_thread: Tid, time: Timestamp) {
+        self.others.remove(&pid);
+        // The first scan may have found it already, and then this is no second process.
+        let was_scanned = self.processes.get(&pid).is_some_and(|known| known.ended.is_none());
+        let is_asked_for = self.targets.pids.contains(&pid);
+        let inherited = self.processes.get(&parent).filter(|parent| {
+            self.targets.is_inherited() || is_asked_for || self.targets.has_name(pid, Some(&parent.name))
+        });
+        let Some(from) = inherited else {
+            if !was_scanned {
+                self.processes.remove(&pid);
+                self.adopt_if_target(pid, None, time);
+            }
+            return;
+        };
+        let threads = FxHashSet::from_iter([pid.main_thread()]);
+        let child = Tracked { since: time, name: from.name.clone(), root: from.root.clone(), threads, ..Tracked::default() };
+        self.processes.insert(pid, child);
+        self.tell_kernel_of(pid);
+        self.records.push(Record::about(pid, time, Body::Forked { parent, parent_thread }));
+    }
+
+    fn adopt_if_target(&mut self, pid: Pid, name: Option<&str>, time: Timestamp) -> bool {
+        let targets = &self.targets;
+        let is_target = !self.others.contains(&pid)
+            && (targets.all
+                || targets.pids.contains(&pid)
+                || targets.has_name(pid, name)
+                || targets.is_descendant(pid)
+                || targets.cgroup.as_ref().is_some_and(|it| self.members.get_or_insert_with(|| it.members()).contains(&pid)));
+        if is_target {
+            self.adopt(pid, time);
+        } else {
+            self.others.insert(pid);
+        }
+        is_target
+    }
+
+    fn adopt(&mut self, pid: Pid, time: Timestamp) {
+        self.processes.insert(pid, Tracked { since: time, ..Tracked::default() });
+        self.tell_kernel_of(pid);
+        self.records.push(Record::about(pid, time, Body::Found));
+        for mapping in self.scan(pid, time) {
+            self.records.push(Record::about(pid, time, Body::Mapped(mapping)));
+        }
+    }
+
+    /// Reads a process's threads and description, and returns its mappings.
+    fn scan(&mut self, pid: Pid, time: Timestamp) -> Vec<Box<Mapping>> {
+        let threads = proc::threads(pid);
+        let Some(process) = self.processes.get_mut(&pid) else { return Vec::new() };
+        process.threads = threads.iter().map(|&(tid, _)| tid).collect();
+        let Some(&(living, _)) = threads.first() else {
+            // Its notices are still to come, and end with its exit. If they do not, it is forgotten all the same.
+            process.ended = Some(clock::now());
+            self.news.push(News::Unwanted(pid));
+            return Vec::new();
+        };
+        let main_name = (living != pid.main_thread()).then(|| proc::thread_name(pid.main_thread())).flatten();
+        for (tid, name) in main_name.map(|name| (pid.main_thread(), name)).into_iter().chain(threads) {
+            self.name_thread(pid, tid, name, time);
+        }
+        self.describe(pid, living, time);
+        let entries = proc::executable_mappings(living).unwrap_or_else(|error| {
+            if error.kind() == std::io::ErrorKind::PermissionDenied && !std::mem::replace(&mut self.has_warned_of_access, true) {
+                let note = format!("the mappings of process {pid}, and perhaps of others, cannot be read, so their frames have no names; run as root, or grant CAP_SYS_PTRACE");
+                self.records.push(Record::about(pid, time, Body::Note(note)));
+            }
+            Vec::new()
+        });
+        let now = clock::now();
+        entries.into_iter().filter_map(|entry| self.open_mapping(pid, living, entry, now)).collect()
+    }
+
+    /// Reads `/proc` again after notices were lost.
+    fn recover(&mut self, since: Timestamp) {
+        let living: Vec<Pid> = self.processes.iter().filter(|(_, it)| it.ended.is_none()).map(|(&pid, _)| pid).collect();
+        for pid in living {
+            let (now, ticks) = (clock::now(), proc::stat(pid).map(|stat| stat.starttime));
+            let known_ticks = self.processes.get(&pid).and_then(|process| process.start_ticks);
+            if ticks.is_none() || known_ticks.is_some_and(|known| Some(known) != ticks) {
+                self.end(pid, now);
+                self.processes.remove(&pid);
+                continue;
+            }
+            let time = self.since(pid).unwrap_or(since).max(since);
+            for mapping in self.scan(pid, time) {
+                self.records.push(Record::about(pid, time, Body::MappedInGap(mapping.clone())));
+                self.records.push(Record::about(pid, now, Body::Mapped(mapping)));
+            }
+        }
+        self.others.clear();
+        for pid in self.candidates() {
+            self.consider(pid, since);
+        }
+    }
+
+    fn describe(&mut self, pid: Pid, tid: Tid, time: Timestamp) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.is_described = true;
+        let Some(mut info) = proc::describe(pid, tid, &process.name) else { return };
+        process.start_ticks = proc::stat(pid).map(|stat| stat.starttime);
+        process.root = self.files.root_of(tid).or(process.root.take());
+        info.root = process.root.clone();
+        self.records.push(Record::about(pid, time, Body::Described(Box::new(info))));
+    }
+
+    fn name_thread(&mut self, pid: Pid, tid: Tid, name: String, time: Timestamp) {
+        if looks_like_dotnet_thread(&name) {
+            self.note_dotnet(pid);
+        }
+        if let Some(process) = self.processes.get_mut(&pid).filter(|_| tid == pid.main_thread()) {
+            process.name.clone_from(&name);
+        }
+        self.records.push(Record { time, pid, tid, cpu: 0, body: Body::ThreadNamed(name) });
+    }
+
+    fn open_mapping(&mut self, pid: Pid, tid: Tid, entry: MapEntry, time: Timestamp) -> Option<Box<Mapping>> {
+        let path = String::from_utf8_lossy(entry.path.strip_suffix(files::DELETED_SUFFIX).unwrap_or(&entry.path));
+        if looks_like_dotnet_mapping(&path) {
+            self.note_dotnet(pid);
+        }
+        let process = self.processes.get_mut(&pid)?;
+        // The thread that made the mapping may be gone, and so may the main thread.
+        let living = if process.threads.contains(&pid.main_thread()) { pid.main_thread() } else { tid };
+        let (kind, mut file, mut memory) = (files::kind_of(&entry), None, None);
+        if kind == MappingKind::Generated {
+            process.memory = process.memory.take().or_else(|| File::open(format!("/proc/{living}/mem")).ok().map(Arc::new));
+            memory = process.memory.clone();
+        } else if entry.inode != 0 && (process.files.len() < MAX_FILES_PER_PROCESS || process.files.contains(&entry.inode)) {
+            process.files.insert(entry.inode);
+            file = self.files.open(living, process.root.as_deref(), &entry, time);
+        }
+        let (range, offset, inode) = (entry.range.clone(), entry.offset, entry.inode);
+        Some(Box::new(Mapping { range, offset, kind, path: path.into(), inode, file, memory }))
+    }
+
+    fn note_dotnet(&mut self, pid: Pid) {
+        if let Some(process) = self.processes.get_mut(&pid).filter(|it| !it.is_dotnet && it.ended.is_none()) {
+            process.is_dotnet = true;
+            self.news.push(News::DotnetFound(pid));
+        }
+    }
+
+    fn tell_kernel_of(&mut self, pid: Pid) {
+        let targets = &self.targets;
+        let is_by_rule = targets.all || targets.ancestor.is_some() || targets.cgroup.as_ref().is_some_and(Cgroup::is_filtered_in_kernel);
+        if !is_by_rule || !targets.names.is_empty() || targets.pids.contains(&pid) {
+            self.news.push(News::Wanted(pid));
+        }
+    }
+
+    fn end(&mut self, pid: Pid, time: Timestamp) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        self.news.extend(process.is_dotnet.then_some(News::DotnetEnded(pid)));
+        self.news.extend((!self.targets.all).then_some(News::Unwanted(pid)));
+        *process = Tracked { since: process.since, ended: Some(time), is_described: true, ..Tracked::default() };
+        // A later process with this PID is another one.
+        self.targets.pids.retain(|&asked| asked != pid);
+        self.records.push(Record::about(pid, time, Body::ProcessExited));
+    }
+}
+
+/// There PID 0 is the idle task. Elsewhere it is any process that we may not see.
+fn is_in_first_pid_namespace() -> bool {
+    use std::os::unix::fs::MetadataExt;
+    static IS_FIRST: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| std::fs::metadata("/proc/self/ns/pid").is_ok_and(|ns| ns.ino() == 0xefff_fffc));
+    *IS_FIRST
+}

@@ -1,0 +1,134 @@
+//! Reads what `/proc` says of a process. It may vanish at any moment, which is routine.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
+
+use nix::time::{ClockId, clock_gettime};
+use procfs::FromRead;
+
+use crate::dotnet::entry_assembly_from_command_line;
+use crate::model::{FileOffset, Pid, Tid};
+use crate::process::ProcessInfo;
+use crate::source::side_band::MapEntry;
+
+/// The numbered entries of a directory.
+fn numbers(directory: &str) -> impl Iterator<Item = u32> + use<> {
+    fs::read_dir(directory).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+pub fn all_pids() -> Vec<Pid> {
+    numbers("/proc").map(Pid).collect()
+}
+
+fn read_text(tid: Tid, name: &str) -> Option<String> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(format!("/proc/{tid}/{name}")).ok()?.take(16 << 10).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn stat(pid: Pid) -> Option<procfs::process::Stat> {
+    procfs::process::Stat::from_read(read_text(pid.main_thread(), "stat")?.as_bytes()).ok()
+}
+
+/// The process that a thread belongs to.
+pub fn owner(tid: Tid) -> Option<Pid> {
+    status_field(&read_text(tid, "status")?, "Tgid:").map(Pid)
+}
+
+/// The last number on a line of `/proc/PID/status`.
+fn status_field(status: &str, key: &str) -> Option<u32> {
+    status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next_back()?.parse().ok()
+}
+
+/// The living threads and their names. A main thread that has exited lingers in `/proc`, and is left out.
+pub fn threads(pid: Pid) -> Vec<(Tid, String)> {
+    let has_main = stat(pid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X'));
+    let tids = numbers(&format!("/proc/{pid}/task")).map(Tid).filter(|&tid| has_main || tid != pid.main_thread());
+    tids.filter_map(|tid| Some((tid, thread_name(tid)?))).collect()
+}
+
+pub fn thread_name(tid: Tid) -> Option<String> {
+    read_text(tid, "comm").map(|name| name.trim_end_matches('\n').to_owned())
+}
+
+/// The entry assembly of `dotnet App.dll`, or the whole of a program's name that the kernel has cut short.
+pub fn long_name(tid: Tid, kernel_name: &str) -> Option<String> {
+    let words: Vec<String> = read_text(tid, "cmdline")?.split_terminator('\0').map(String::from).collect();
+    let program = words.first()?.rsplit('/').next()?;
+    let is_cut = kernel_name.len() == crate::sys::bpf::TASK_NAME_BYTES && program.starts_with(kernel_name);
+    entry_assembly_from_command_line(&words).or_else(|| is_cut.then(|| program.to_owned()))
+}
+
+/// Describes the process of a living thread, but for its root.
+pub fn describe(pid: Pid, tid: Tid, kernel_name: &str) -> Option<ProcessInfo> {
+    let own_pid = status_field(&read_text(tid, "status")?, "NStgid:").unwrap_or(pid.0);
+    let cgroups = read_text(tid, "cgroup").unwrap_or_default();
+    let paths: Vec<&str> = cgroups.lines().rev().filter_map(|line| line.splitn(3, ':').nth(2)).collect();
+    let cgroup = paths.iter().find(|&&path| path != "/").or(paths.first()).copied().unwrap_or_default();
+    Some(ProcessInfo {
+        name: long_name(tid, kernel_name),
+        own_pid,
+        user: fs::metadata(format!("/proc/{tid}")).ok()?.uid(),
+        started: start_time(pid),
+        cgroup: cgroup.to_owned(),
+        container: paths.iter().find_map(|path| container_id(path)).unwrap_or_default().to_owned(),
+        root: None,
+    })
+}
+
+fn start_time(pid: Pid) -> Option<SystemTime> {
+    let after_boot = Duration::from_millis(stat(pid)?.starttime.checked_mul(1000)? / procfs::ticks_per_second());
+    let age = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?).saturating_sub(after_boot);
+    SystemTime::now().checked_sub(age)
+}
+
+/// Docker, containerd, CRI-O and Podman all put a container's 64 hex digits in the name of its cgroup.
+pub fn container_id(cgroup: &str) -> Option<&str> {
+    cgroup.rsplit(|c: char| !c.is_ascii_hexdigit()).find(|digits| digits.len() == 64)
+}
+
+pub fn executable_mappings(tid: Tid) -> std::io::Result<Vec<MapEntry>> {
+    let maps = BufReader::with_capacity(32 << 10, File::open(format!("/proc/{tid}/maps"))?);
+    Ok(maps.split(b'\n').map_while(Result::ok).filter_map(|line| executable_mapping(&line)).collect())
+}
+
+/// Paths are bytes: one that is not UTF-8 must not cost the process its other mappings.
+pub fn executable_mapping(line: &[u8]) -> Option<MapEntry> {
+    let mut columns = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || std::str::from_utf8(columns.next()?).ok();
+    let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = text()?.split_once('-')?;
+    text().filter(|permissions| permissions.contains('x'))?;
+    let (offset, (major, minor), inode) = (hex(text()?)?, text()?.split_once(':')?, text()?.parse().ok()?);
+    Some(MapEntry {
+        range: hex(start)?..hex(end)?,
+        offset: FileOffset(offset),
+        device: libc::makedev(hex(major)? as u32, hex(minor)? as u32),
+        inode,
+        path: columns.next().unwrap_or_default().trim_ascii_start().to_vec(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_keeps_the_spaces_and_odd_bytes_of_its_path() {
+        let entry = executable_mapping(b"7f00-7f80 r-xp 00026000 fe:01 1234      /opt/my app/\xff.so").unwrap();
+        assert_eq!((entry.range, entry.offset.0, entry.inode), (0x7f00..0x7f80, 0x26000, 1234));
+        assert_eq!(entry.path, b"/opt/my app/\xff.so");
+        assert_eq!(executable_mapping(b"7f00-7f80 rw-p 00000000 00:00 0 "), None);
+    }
+
+    #[test]
+    fn container_ids_are_found_in_each_runtime_s_cgroup_names() {
+        let id = "0123456789abcdef".repeat(4);
+        for path in [format!("/docker/{id}"), format!("/kubepods.slice/pod1.slice/cri-containerd-{id}.scope")] {
+            assert_eq!(container_id(&path), Some(id.as_str()));
+        }
+        assert_eq!(container_id("/system.slice/cron.service"), None);
+    }
+}

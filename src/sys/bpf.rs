@@ -1,0 +1,160 @@
+//! Loads the sampler in `bpf/`, and gives safe access to its maps and variables.
+
+use std::io::Read;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, anyhow};
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{Iter, Link, MapCore, MapFlags, PrintLevel};
+
+use crate::model::{Pid, Timestamp};
+use crate::sys::perf::{PerfEvent, Ring};
+
+#[allow(clippy::undocumented_unsafe_blocks)]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/sampler.skel.rs"));
+}
+
+/// The longest name that the kernel keeps for a task.
+pub const TASK_NAME_BYTES: usize = 15;
+
+/// The tasks that the kernel lets through, beyond those given to `want_pid`.
+#[derive(Debug, Default, Clone)]
+pub struct Filter {
+    pub all: bool,
+    pub names: Vec<String>,
+    pub ancestor: Option<Pid>,
+    pub cgroup_id: Option<u64>,
+}
+
+pub struct Programs {
+    links: Vec<Link>,
+    skeleton: generated::SamplerSkel<'static>,
+}
+
+/// What libbpf had to say, kept for the error message.
+static LOG: Mutex<String> = Mutex::new(String::new());
+
+fn keep_log(_: PrintLevel, message: String) {
+    LOG.lock().unwrap_or_else(PoisonError::into_inner).push_str(&message);
+}
+
+fn explain(error: libbpf_rs::Error) -> anyhow::Error {
+    let log = std::mem::take(&mut *LOG.lock().unwrap_or_else(PoisonError::into_inner));
+    if std::env::var_os("UCOLLECT_BPF_LOG").is_some() {
+        eprintln!("{log}");
+    }
+    if log.contains("BEGIN PROG LOAD LOG") {
+        let reason = log.lines().take_while(|line| !line.starts_with("processed ")).last().unwrap_or_default();
+        return anyhow!("the kernel's verifier refused the program: {reason}");
+    }
+    if log.contains("kernel BTF") {
+        return anyhow!("the kernel's BTF is missing from /sys/kernel/btf/vmlinux");
+    }
+    anyhow!("{error:#}")
+}
+
+impl Programs {
+    pub fn load(filter: &Filter, with_waits: bool, cpu_count: usize) -> anyhow::Result<Programs> {
+        libbpf_rs::set_print(Some((PrintLevel::Warn, keep_log)));
+        // The skeleton borrows this for as long as it lives. It is one pointer.
+        let storage = Box::leak(Box::new(MaybeUninit::uninit()));
+        let mut open = generated::SamplerSkelBuilder::default().open(storage).map_err(explain)?;
+
+        let constants = open.maps.rodata_data.as_deref_mut().context("the sampler has no constants")?;
+        // The first PID namespace has this number, even in a kernel that has no others.
+        constants.pid_namespace_inode = std::fs::metadata("/proc/self/ns/pid").map_or(0xefff_fffc, |ns| ns.ino() as u32);
+        constants.want_all = filter.all;
+        constants.want_by_name = !filter.names.is_empty();
+        constants.ancestor_pid = filter.ancestor.unwrap_or_default().0;
+        constants.cgroup_id = filter.cgroup_id.unwrap_or(0);
+        open.maps.threads.set_max_entries((cpu_count as u32 * 256).clamp(2048, 16_384))?;
+        open.maps.waits.set_max_entries(if with_waits { 65_536 } else { 1 })?;
+        for program in [&mut open.progs.on_switch, &mut open.progs.on_wakeup, &mut open.progs.find_sleepers] {
+            program.set_autoload(with_waits);
+        }
+
+        let skeleton = open.load().map_err(explain)?;
+        for name in filter.names.iter().filter(|name| name.len() <= TASK_NAME_BYTES) {
+            let mut key = [0; TASK_NAME_BYTES + 1];
+            key[..name.len()].copy_from_slice(name.as_bytes());
+            skeleton.maps.wanted_names.update(&key, &[1], MapFlags::ANY)?;
+        }
+        Ok(Programs { links: Vec::new(), skeleton })
+    }
+
+    pub fn write_to(&self, ring: &Ring) -> anyhow::Result<()> {
+        let fd = ring.as_fd().as_raw_fd();
+        Ok(self.skeleton.maps.rings.update(&ring.cpu().to_ne_bytes(), &fd.to_ne_bytes(), MapFlags::ANY)?)
+    }
+
+    /// Takes a sample whenever `clock` fires, for as long as it stays open.
+    pub fn sample_on(&self, clock: &PerfEvent) -> std::io::Result<()> {
+        clock.run_program(self.skeleton.progs.on_cpu_clock.as_fd())
+    }
+
+    pub fn start_timing_waits(&mut self) -> anyhow::Result<()> {
+        let programs = &self.skeleton.progs;
+        self.links = vec![programs.on_wakeup.attach().map_err(explain)?, programs.on_switch.attach().map_err(explain)?];
+        Ok(())
+    }
+
+    pub fn stop_timing_waits(&mut self) {
+        self.links.clear();
+    }
+
+    /// Returns a message for each thread whose wait has no stack yet, and began before `before`.
+    pub fn find_sleepers(&mut self, before: Timestamp) -> anyhow::Result<Vec<u8>> {
+        self.write(|variables| &mut variables.sleepers_before, before.0);
+        let link = self.skeleton.progs.find_sleepers.attach().map_err(explain)?;
+        let mut messages = Vec::new();
+        Iter::new(&link)?.read_to_end(&mut messages)?;
+        Ok(messages)
+    }
+
+    pub fn want_pid(&self, pid: Pid) -> anyhow::Result<()> {
+        Ok(self.skeleton.maps.wanted_pids.update(&pid.0.to_ne_bytes(), &[1], MapFlags::ANY)?)
+    }
+
+    pub fn forget_pid(&self, pid: Pid) {
+        let _ = self.skeleton.maps.wanted_pids.delete(&pid.0.to_ne_bytes());
+    }
+
+    /// Makes every thread send its whole stack once more.
+    pub fn resend_stacks(&mut self) {
+        let epoch = self.read(|variables| &variables.epoch);
+        self.write(|variables| &mut variables.epoch, epoch.wrapping_add(1));
+    }
+
+    pub fn set_shedding(&mut self, is_shedding: bool) {
+        self.write(|variables| &mut variables.is_shedding, is_shedding);
+    }
+
+    /// Whether any wait has gone without a stack since the last call.
+    pub fn take_skipped_waits(&mut self) -> bool {
+        let has_skipped = self.read(|variables| &variables.has_skipped_waits);
+        self.write(|variables| &mut variables.has_skipped_waits, false);
+        has_skipped
+    }
+
+    /// The samples lost so far: to a full ring, and by shedding.
+    pub fn losses(&self) -> [u64; 2] {
+        [self.read(|variables| &variables.lost_ring_full), self.read(|variables| &variables.lost_shed)]
+    }
+
+    fn read<T: Copy + Default>(&self, field: impl FnOnce(&generated::types::bss) -> &T) -> T {
+        let Some(variables) = self.skeleton.maps.bss_data.as_deref() else { return T::default() };
+        // SAFETY: the pointer comes from a live reference. The read is volatile since the kernel writes there too.
+        unsafe { std::ptr::read_volatile(field(variables)) }
+    }
+
+    fn write<T: Copy>(&mut self, field: impl FnOnce(&mut generated::types::bss) -> &mut T, value: T) {
+        if let Some(variables) = self.skeleton.maps.bss_data.as_deref_mut() {
+            // SAFETY: the pointer comes from a live reference. The write is volatile since only the kernel reads it.
+            unsafe { std::ptr::write_volatile(field(variables), value) }
+        }
+    }
+}
