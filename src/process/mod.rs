@@ -1,9 +1,11 @@
 //! Who had what mapped when, and the records that tell of it.
 
+mod code_map;
 mod mapping;
 mod ranges;
 mod record;
 
+pub use code_map::{CodeMap, LoadedMethod};
 pub use mapping::*;
 pub use ranges::RangeMap;
 pub use record::*;

@@ -21,10 +21,6 @@ impl<T> RangeMap<T> {
         self.0.range(..=address).next_back().filter(|(_, (end, _))| address < *end).map(|(_, (_, value))| value)
     }
 
-    pub fn get_mut(&mut self, address: u64) -> Option<&mut T> {
-        self.0.range_mut(..=address).next_back().filter(|(_, (end, _))| address < *end).map(|(_, (_, value))| value)
-    }
-
     /// The entries that share an address with `range`, highest first.
     pub fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = (Range<u64>, &T)> {
         let entries = self.0.range(..range.end).rev().map(|(&start, (end, value))| (start..*end, value));
@@ -44,10 +40,6 @@ impl<T> RangeMap<T> {
             self.0.insert(range.start, (range.end, value));
         }
         removed
-    }
-
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.0.values_mut().map(|(_, value)| value)
     }
 }
 

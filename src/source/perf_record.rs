@@ -78,6 +78,9 @@ pub fn parse<'a>(record: &'a [u8], parts: &SampleParts) -> Option<PerfRecord<'a>
 fn sample<'a>(mut fields: Fields<'a>, parts: &SampleParts) -> Option<Sample<'a>> {
     let (pid, tid, time) = (Pid(fields.u32()?), Tid(fields.u32()?), Timestamp(fields.u64()?));
     let mut sample = Sample { pid, tid, time, raw: &[], chain: &[], registers: None, stack: &[] };
+    if parts.raw {
+        let _period = fields.u64()?;
+    }
     if parts.kernel_chain || parts.user_chain {
         let count = fields.u64()?;
         sample.chain = fields.bytes(count.checked_mul(8)?)?;

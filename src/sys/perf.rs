@@ -35,6 +35,7 @@ pub struct SampleParts {
     pub kernel_chain: bool,
     /// The user-mode frames that frame pointers lead to.
     pub user_chain: bool,
+    /// A tracepoint's fields, or what a BPF program wrote.
     pub raw: bool,
     /// How much of the user stack to copy, with the registers. Every sample takes this much of the ring.
     pub stack_bytes: u32,
@@ -69,6 +70,8 @@ impl EventSpec {
         let wanted = [
             // A BPF program stamps its records itself.
             (!matches!(self.trigger, Trigger::BpfOutput), abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME),
+            // Without a period, a tracepoint that passes a count fires once for each unit of it.
+            (raw && matches!(self.trigger, Trigger::Tracepoint { .. }), abi::PERF_SAMPLE_PERIOD),
             (kernel_chain || user_chain, abi::PERF_SAMPLE_CALLCHAIN),
             (raw, abi::PERF_SAMPLE_RAW),
             (stack_bytes > 0, abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER),

@@ -1,3 +1,9 @@
 //! Stack bytes to frames.
 
 pub mod rules;
+
+mod mirror;
+mod walk;
+
+pub use mirror::Mirror;
+pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Step, Walk};

@@ -1,0 +1,50 @@
+//! What the pipeline's thread and the session tell each other without waiting.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use crate::process::{Body, Record};
+
+#[derive(Default)]
+pub struct Gauges {
+    /// The bytes of the records that have been sent and not yet written.
+    pub sample_backlog: AtomicUsize,
+    pub event_backlog: AtomicUsize,
+    /// A mirror is out of step, so the sampler must send whole stacks once.
+    pub needs_whole_stacks: AtomicBool,
+    /// The file has reached `--max-size`.
+    pub is_full: AtomicBool,
+    pub samples: AtomicU64,
+    pub events: AtomicU64,
+    pub lost: AtomicU64,
+    pub bytes: AtomicU64,
+}
+
+/// The bytes of some records, to add to the backlog or take from it in one go.
+#[derive(Default)]
+pub struct Load {
+    pub samples: usize,
+    pub events: usize,
+}
+
+impl Load {
+    #[inline]
+    pub fn add(&mut self, record: &Record) {
+        match record.body {
+            Body::Sample(_) | Body::WaitEnded(_) => self.samples += record.size(),
+            Body::Event(_) => self.events += record.size(),
+            _ => {}
+        }
+    }
+}
+
+impl Gauges {
+    pub fn add_backlog(&self, load: &Load) {
+        self.sample_backlog.fetch_add(load.samples, Relaxed);
+        self.event_backlog.fetch_add(load.events, Relaxed);
+    }
+
+    pub fn remove_backlog(&self, load: &Load) {
+        self.sample_backlog.fetch_sub(load.samples, Relaxed);
+        self.event_backlog.fetch_sub(load.events, Relaxed);
+    }
+}

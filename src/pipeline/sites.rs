@@ -1,0 +1,63 @@
+//! What has been worked out for each code address of one process, until the code there changes.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::naming::Label;
+use crate::unwind::rules::Position;
+use crate::unwind::{Site, Step};
+
+#[derive(Default)]
+pub struct Known {
+    pub step: Option<Step>,
+    pub label: Option<Label>,
+    pub follows_call: Option<bool>,
+}
+
+#[derive(Default)]
+pub struct Sites {
+    known: FxHashMap<Site, Known>,
+    /// The instruction of each site, so that a range can be found.
+    instructions: BTreeSet<u64>,
+    /// Changes whenever something is forgotten.
+    generation: u32,
+}
+
+impl Sites {
+    pub fn len(&self) -> usize {
+        self.known.len()
+    }
+
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    #[inline]
+    pub fn get(&self, site: Site) -> Option<&Known> {
+        self.known.get(&site)
+    }
+
+    pub fn entry(&mut self, site: Site) -> &mut Known {
+        self.known.entry(site).or_insert_with(|| {
+            self.instructions.insert(site.instruction());
+            Known::default()
+        })
+    }
+
+    pub fn forget(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) {
+        for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+            while let Some(&address) = self.instructions.range(range.clone()).next() {
+                self.instructions.remove(&address);
+                self.known.remove(&Site { address, position: Position::Interrupted });
+                self.known.remove(&Site { address: address.wrapping_add(1), position: Position::AfterCall });
+                self.generation = self.generation.wrapping_add(1);
+            }
+        }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Sites { generation: self.generation.wrapping_add(1), ..Sites::default() };
+    }
+}

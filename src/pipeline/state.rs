@@ -1,0 +1,210 @@
+//! The processes and threads as of the record in hand. It takes records in order, one at a time.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::library::Library;
+use super::process::Process;
+use super::tally::Tally;
+use super::thread::{RowWriter, Thread};
+use super::trace::Trace;
+use crate::model::{Pid, Tid, Timestamp};
+use crate::process::{Body, Record, StackChange};
+
+/// Rows can trail the exit of their process or thread by this much.
+const AFTERLIFE: Duration = Duration::from_secs(1);
+const MIRROR_BUDGET: usize = 32 << 20;
+/// About 12 MiB. Beyond it, the largest caches of code addresses start again.
+const SITE_BUDGET: usize = 100_000;
+
+struct Member {
+    process: Process,
+    threads: FxHashMap<Tid, Box<Thread>>,
+}
+
+impl Member {
+    fn new(process: Process) -> Box<Member> {
+        Box::new(Member { process, threads: FxHashMap::default() })
+    }
+
+    fn start_thread(&mut self, tid: Tid, name: String) {
+        self.threads.insert(tid, Box::new(Thread::named(name)));
+    }
+
+    fn thread_name(&self, tid: Tid) -> String {
+        self.threads.get(&tid).map_or(&self.process.kernel_name, |thread| &thread.name).clone()
+    }
+}
+
+pub struct State {
+    members: FxHashMap<Pid, Box<Member>>,
+    pub trace: Trace,
+    pub library: Library,
+    pub tally: Tally,
+    pub needs_whole_stacks: bool,
+    period_ms: u64,
+}
+
+impl State {
+    pub fn new(trace: Trace, library: Library, tally: Tally, period_ms: u64) -> State {
+        State { members: FxHashMap::default(), trace, library, tally, needs_whole_stacks: false, period_ms }
+    }
+
+    /// Returns the record if it must wait for the name of JIT code.
+    pub fn apply(&mut self, mut record: Record, is_patient: bool) -> Option<Record> {
+        let Record { time, pid, tid, cpu, .. } = record;
+        self.trace.start_again_if_full();
+        if !matches!(record.body, Body::Sample(_) | Body::WaitEnded(_) | Body::Event(_)) {
+            self.trace.now = self.trace.now.max(time);
+            self.apply_fact(record);
+            return None;
+        }
+        let is_late = time < self.trace.encoder.last_time();
+        self.trace.now = time;
+        let Member { process, threads } = &mut **self.members.entry(pid).or_insert_with(|| {
+            // Nothing will tell of its exit.
+            let mut process = Process::new(pid);
+            process.exited = (pid != Pid(0)).then_some(time);
+            Member::new(process)
+        });
+        let thread = threads.entry(tid).or_default();
+        thread.last_seen = time;
+        process.update_file(&mut self.trace);
+        let (library, trace, tally) = (&mut self.library, &mut self.trace, &mut self.tally);
+        let mut writer = RowWriter { tid, cpu, thread, process, library, trace, tally, is_patient };
+        let written = match &mut record.body {
+            Body::Sample(sample) => {
+                if let Some(change) = sample.change.take() {
+                    self.needs_whole_stacks |= !writer.thread.mirror.apply(&change);
+                }
+                writer.sample(sample, self.period_ms)
+            }
+            Body::WaitEnded(wait) => writer.end_wait(wait),
+            Body::Event(event) => writer.event(event),
+            _ => Ok(()),
+        };
+        self.tally.counts.late += u64::from(is_late && written.is_ok());
+        written.is_err().then_some(record)
+    }
+
+    fn apply_fact(&mut self, Record { time, pid, tid, body, .. }: Record) {
+        match body {
+            Body::Lost(loss, count) => self.tally.lose(loss, count),
+            Body::Note(text) => self.tally.note(text),
+            Body::KernelCodeLoaded { start, size, name } => {
+                self.library.kernel.iter_mut().for_each(|symbols| symbols.insert(start, size, &name));
+                let range = start..start.saturating_add(size);
+                self.members.values_mut().for_each(|member| member.process.sites.forget([range.clone()]));
+            }
+            Body::KernelCodeUnloaded { start } => self.library.kernel.iter_mut().for_each(|it| it.remove(start)),
+            Body::Found => self.admit(Member::new(Process::new(pid))),
+            Body::Forked { parent, parent_thread } => {
+                let parent = self.members.get(&parent);
+                let mut child = Member::new(parent.map_or_else(|| Process::new(pid), |it| it.process.forked(pid, time)));
+                let name = parent.map(|parent| parent.thread_name(parent_thread)).unwrap_or_default();
+                child.start_thread(tid, name);
+                self.admit(child);
+            }
+            body => {
+                if let Some(member) = self.members.get_mut(&pid) {
+                    apply_to_member(member, tid, time, body, &mut self.trace);
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, member: Box<Member>) {
+        if let Some(mut old) = self.members.insert(member.process.pid, member) {
+            old.process.exit(&mut self.trace);
+            self.tally.consider(old.process.pid, old.process.name(), &old.process.busy);
+        }
+    }
+
+    /// A file ends with the waits that are still going on, as far as they have got.
+    pub fn write_open_waits(&mut self, time: Timestamp) {
+        self.trace.now = time;
+        for Member { process, threads } in self.members.values_mut().map(Box::as_mut) {
+            for (&tid, thread) in threads.iter_mut().filter(|(_, thread)| thread.is_waiting()) {
+                self.trace.start_again_if_full();
+                let (library, trace, tally) = (&mut self.library, &mut self.trace, &mut self.tally);
+                RowWriter { tid, cpu: 0, thread, process, library, trace, tally, is_patient: false }.write_wait_so_far(0, 1);
+            }
+        }
+    }
+
+    pub fn begin_file(&mut self, trace: Trace) {
+        self.trace = trace;
+        self.tally.begin_file();
+        for member in self.members.values_mut() {
+            member.process.file = Default::default();
+            member.process.sites.clear();
+        }
+    }
+
+    /// Lets go of what is over, and keeps every cache within its budget.
+    pub fn tidy(&mut self) {
+        let now = self.trace.now;
+        self.members.retain(|&pid, member| {
+            let is_over = member.process.exited.is_some_and(|exited| now.since(exited) > AFTERLIFE);
+            if is_over {
+                self.tally.consider(pid, member.process.name(), &member.process.busy);
+            }
+            !is_over
+        });
+        let mut mirror_bytes = 0;
+        for Member { process, threads } in self.members.values_mut().map(Box::as_mut) {
+            process.refresh_perf_map();
+            process.update_file(&mut self.trace);
+            threads.retain(|_, thread| thread.is_alive || thread.is_waiting() || now.since(thread.last_seen) < AFTERLIFE);
+            for thread in threads.values_mut() {
+                let is_quiet = now.since(thread.last_seen) > StackChange::LIFETIME + AFTERLIFE;
+                if is_quiet || mirror_bytes > MIRROR_BUDGET {
+                    thread.forget_stack();
+                }
+                mirror_bytes += thread.mirror.heap_bytes();
+            }
+        }
+        while self.members.values().map(|member| member.process.sites.len()).sum::<usize>() > SITE_BUDGET {
+            let largest = self.members.values_mut().max_by_key(|member| member.process.sites.len());
+            largest.into_iter().for_each(|member| member.process.sites.clear());
+        }
+        self.library.jit.tidy(now);
+        self.library.binaries.tidy(now).into_iter().for_each(|problem| self.tally.note(problem));
+    }
+
+    pub fn into_tally(mut self) -> Tally {
+        for (&pid, member) in &self.members {
+            self.tally.consider(pid, member.process.name(), &member.process.busy);
+        }
+        self.tally
+    }
+}
+
+fn apply_to_member(member: &mut Member, tid: Tid, time: Timestamp, body: Body, trace: &mut Trace) {
+    let process = &mut member.process;
+    match body {
+        Body::Executed => {
+            process.execute();
+            // The sampler may already have sent this thread's first chunks.
+            member.threads.retain(|&kept, _| kept == tid);
+        }
+        Body::Described(info) => process.describe(*info),
+        Body::ProcessExited => {
+            process.exit(trace);
+            member.threads.values_mut().for_each(|thread| thread.exit(time));
+        }
+        Body::Mapped(mapping) => process.sites.forget(process.code.map(*mapping)),
+        Body::MappedInGap(mapping) => process.sites.forget(process.code.map_in_gap(*mapping)),
+        Body::Runtime(change) => process.apply(change, time),
+        Body::ThreadStarted { creator } => member.start_thread(tid, member.thread_name(creator)),
+        Body::ThreadNamed(name) => {
+            if tid == process.pid.main_thread() {
+                process.rename(&name);
+            }
+            member.threads.entry(tid).or_default().rename(name);
+        }
+        Body::ThreadExited => member.threads.entry(tid).or_default().exit(time),
+        _ => {}
+    }
+}

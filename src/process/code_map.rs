@@ -1,0 +1,148 @@
+//! The code in one process's address space, as of the last record applied.
+//!
+//! Each change returns the ranges whose meaning it changed, so that what was cached of them can go.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Mapping, RangeMap};
+use crate::model::{JitMethod, Timestamp};
+
+/// Limits on what one process can make us remember, far above what real ones need.
+const MAX_MAPPINGS: usize = 1 << 18;
+const MAX_METHODS: usize = 1 << 20;
+const MAX_MODULES: usize = 1 << 16;
+
+#[derive(Debug)]
+pub struct LoadedMethod {
+    pub method: JitMethod,
+    pub loaded: Timestamp,
+}
+
+#[derive(Default)]
+pub struct CodeMap {
+    /// Shared with forked children until either changes it.
+    mappings: Arc<RangeMap<Arc<Mapping>>>,
+    methods: RangeMap<Box<LoadedMethod>>,
+    modules: FxHashMap<u64, Arc<str>>,
+}
+
+impl CodeMap {
+    pub fn forked(&self) -> CodeMap {
+        CodeMap { mappings: self.mappings.clone(), ..CodeMap::default() }
+    }
+
+    pub fn mapping(&self, address: u64) -> Option<&Arc<Mapping>> {
+        self.mappings.get(address)
+    }
+
+    pub fn method(&self, address: u64) -> Option<&LoadedMethod> {
+        self.methods.get(address).map(Box::as_ref)
+    }
+
+    pub fn has_methods(&self) -> bool {
+        self.methods.len() > 0
+    }
+
+    pub fn module_path(&self, id: u64) -> Option<&Arc<str>> {
+        self.modules.get(&id)
+    }
+
+    pub fn map(&mut self, mapping: Mapping) -> Vec<Range<u64>> {
+        let is_known = self.mappings.overlapping(&mapping.range).any(|(range, known)| {
+            range.start <= mapping.range.start && mapping.range.end <= range.end && known.agrees_with(&mapping)
+        });
+        if is_known {
+            return Vec::new();
+        }
+        let changed = self.unmap_conflicts(&mapping);
+        let mappings = Arc::make_mut(&mut self.mappings);
+        mappings.cut_out(&mapping.range);
+        if mappings.len() < MAX_MAPPINGS {
+            mappings.replace(mapping.range.clone(), Arc::new(mapping));
+        }
+        changed
+    }
+
+    /// Where it replaced other code at an unknown moment, neither can be trusted until it is mapped for sure.
+    pub fn map_in_gap(&mut self, mapping: Mapping) -> Vec<Range<u64>> {
+        let changed = self.unmap_conflicts(&mapping);
+        if changed.is_empty() { self.map(mapping) } else { changed }
+    }
+
+    fn unmap_conflicts(&mut self, mapping: &Mapping) -> Vec<Range<u64>> {
+        let conflicts = self.mappings.overlapping(&mapping.range).filter(|(_, known)| !known.agrees_with(mapping));
+        let changed: Vec<Range<u64>> =
+            conflicts.map(|(range, _)| range.start.max(mapping.range.start)..range.end.min(mapping.range.end)).collect();
+        for range in &changed {
+            Arc::make_mut(&mut self.mappings).cut_out(range);
+            self.methods.remove_overlapping(range);
+        }
+        changed
+    }
+
+    pub fn load_method(&mut self, method: JitMethod, loaded: Timestamp) -> Vec<Range<u64>> {
+        let range = method.start..method.start.saturating_add(method.size.into());
+        // A rundown can arrive after the events that outdate it.
+        if self.methods.overlapping(&range).any(|(_, known)| known.loaded > loaded) {
+            return Vec::new();
+        }
+        let mut changed: Vec<Range<u64>> = self.methods.remove_overlapping(&range).into_iter().map(|it| it.0).collect();
+        if self.methods.len() < MAX_METHODS {
+            self.methods.replace(range.clone(), Box::new(LoadedMethod { method, loaded }));
+        }
+        changed.push(range);
+        changed
+    }
+
+    pub fn unload_method(&mut self, start: u64) -> Vec<Range<u64>> {
+        self.methods.remove_overlapping(&(start..start.saturating_add(1))).into_iter().map(|it| it.0).collect()
+    }
+
+    pub fn load_module(&mut self, id: u64, path: &str) {
+        if self.modules.len() < MAX_MODULES {
+            self.modules.insert(id, path.into());
+        }
+    }
+
+    pub fn unload_module(&mut self, id: u64) {
+        self.modules.remove(&id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::FileOffset;
+    use crate::process::MappingKind;
+
+    fn library(path: &str, range: Range<u64>) -> Mapping {
+        let (offset, kind) = (FileOffset(0), MappingKind::File);
+        Mapping { range, offset, kind, path: path.into(), inode: 7, file: None, memory: None }
+    }
+
+    fn method(name: &str, start: u64) -> JitMethod {
+        JitMethod { start, size: 32, method_id: 1, module_id: 1, is_dynamic: true, name: name.into() }
+    }
+
+    #[test]
+    fn a_mapping_from_a_gap_names_nothing_where_other_code_was() {
+        let mut code = CodeMap::default();
+        code.map(library("old.so", 100..200));
+        code.map_in_gap(library("new.so", 100..200));
+        code.map_in_gap(library("other.so", 300..400));
+        assert!(code.mapping(150).is_none());
+        assert_eq!(&*code.mapping(350).unwrap().path, "other.so");
+    }
+
+    #[test]
+    fn a_late_rundown_does_not_replace_a_method_that_was_loaded_since() {
+        let mut code = CodeMap::default();
+        code.load_method(method("new", 1000), Timestamp(50));
+        code.load_method(method("old", 1016), Timestamp(1));
+        assert_eq!(&*code.method(1020).unwrap().method.name, "new");
+        assert!(code.method(1040).is_none());
+    }
+}
