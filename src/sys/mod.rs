@@ -9,3 +9,4 @@ pub mod perf;
 pub mod root;
 pub mod user_events;
 pub mod bpf;
+pub mod own_process;

@@ -1,0 +1,203 @@
+//! Empties the sources into batches for the pipeline, and sheds load when it falls behind.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::model::{Loss, Pid, Timestamp};
+use crate::pipeline::{Batch, Gauges, Load};
+use crate::process::{Body, Record, RuntimeChange};
+use crate::source::inbox::Inbox;
+use crate::source::runtime::Runtimes;
+use crate::source::sampler::Sampler;
+use crate::source::side_band::SideBand;
+use crate::source::tracepoints::Tracepoints;
+use crate::source::tracker::{News, Tracker};
+use crate::sys::clock;
+
+const TICK: Duration = Duration::from_millis(100);
+/// Side-band records wake us at once, since a short process is soon gone, but no more often than this.
+const SIDE_BAND_REST: Duration = Duration::from_millis(10);
+const TIDY_PERIOD: Duration = Duration::from_secs(1);
+const EVENT_BUDGET: usize = 24 << 20;
+const SMALLEST_SAMPLE_BUDGET: usize = 32 << 20;
+/// Enough for the ordering window of a busy CPU.
+const SAMPLE_BUDGET_PER_CPU: usize = 2 << 20;
+
+/// The sources that are read on the session's thread.
+pub struct Sources {
+    pub side_band: SideBand,
+    pub tracker: Tracker,
+    pub sampler: Sampler,
+    pub tracepoints: Tracepoints,
+    pub inbox: Inbox,
+}
+
+pub struct Collector {
+    pub sources: Sources,
+    pub runtimes: Option<Runtimes>,
+    pub sampling_began: Option<Timestamp>,
+    batches: Sender<Batch>,
+    gauges: Arc<Gauges>,
+    sample_budget: usize,
+    records: Vec<Record>,
+    last_batch: Timestamp,
+    last_tidy: Timestamp,
+    side_band_rests_until: Timestamp,
+}
+
+impl Collector {
+    pub fn new(sources: Sources, runtimes: Runtimes, batches: Sender<Batch>, gauges: Arc<Gauges>, cpu_count: usize) -> Collector {
+        let now = clock::now();
+        Collector {
+            sources,
+            runtimes: Some(runtimes),
+            sampling_began: None,
+            batches,
+            gauges,
+            sample_budget: SMALLEST_SAMPLE_BUDGET.max(SAMPLE_BUDGET_PER_CPU * cpu_count),
+            records: Vec::new(),
+            last_batch: now,
+            last_tidy: now,
+            side_band_rests_until: now,
+        }
+    }
+
+    /// Finds the targets that already run. They count as having been there since `start`.
+    pub fn scan(&mut self, start: Timestamp) {
+        for pid in self.sources.tracker.candidates() {
+            self.sources.tracker.consider(pid, start);
+            if clock::now().since(self.last_batch) > 2 * SIDE_BAND_REST {
+                self.follow_processes();
+                // Nothing is final yet: the scan's records are older than any window.
+                self.send(start);
+            }
+        }
+        self.follow_processes();
+    }
+
+    pub fn start_sampling(&mut self) -> anyhow::Result<()> {
+        self.sampling_began = Some(clock::now());
+        self.sources.tracepoints.enable()?;
+        self.sources.sampler.start(&mut |record| self.records.push(record))
+    }
+
+    pub fn stop_sampling(&mut self) {
+        self.sweep_waits(clock::now());
+        self.sources.sampler.stop();
+        let _ = self.sources.tracepoints.disable();
+    }
+
+    /// Tells the pipeline that no more is coming.
+    pub fn into_sources(self) -> Sources {
+        self.sources
+    }
+
+    pub fn note(&mut self, text: String) {
+        self.records.push(Record::about(Pid(0), clock::now(), Body::Note(text)));
+    }
+
+    /// Sleeps until there is work, one of `others` is readable or `longest` has passed, and does the work.
+    pub fn turn(&mut self, others: &[BorrowedFd<'_>], longest: Duration) {
+        let now = clock::now();
+        let rest = self.side_band_rests_until.since(now);
+        let Sources { side_band, sampler, tracepoints, .. } = &self.sources;
+        let rings: Vec<BorrowedFd<'_>> = sampler.fds().chain(tracepoints.fds()).collect();
+        let notices = side_band.fds().filter(|_| rest.is_zero());
+        let all = rings.iter().chain(others).copied().chain(notices);
+        let mut fds: Vec<PollFd<'_>> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let timeout = (self.last_batch + TICK).since(now).min(longest).min(if rest.is_zero() { TICK } else { rest });
+        let _ = poll(&mut fds, PollTimeout::from(timeout.as_micros().div_ceil(1000) as u16));
+        let is_ring_filling = fds[..rings.len()].iter().any(|fd| fd.any() == Some(true));
+
+        let now = clock::now();
+        if is_ring_filling || now.since(self.last_batch) >= TICK {
+            self.collect(now);
+        } else {
+            self.follow_processes();
+        }
+    }
+
+    /// Sends the pipeline all that has arrived by `now`.
+    pub fn collect(&mut self, now: Timestamp) {
+        self.follow_processes();
+        let Sources { tracker, sampler, tracepoints, inbox, .. } = &mut self.sources;
+        // A process that only turns up now may have run since the last batch.
+        let since = self.last_batch - TICK;
+        sampler.set_shedding(self.gauges.sample_backlog.load(Relaxed) > self.sample_budget);
+        if self.gauges.needs_whole_stacks.swap(false, Relaxed) {
+            sampler.resend_stacks();
+        }
+        sampler.drain(&mut |pid| tracker.consider(pid, since), &mut self.records);
+        tracepoints.drain(&mut |pid| tracker.consider(pid, since), &mut self.records);
+        inbox.collect(now, &mut self.records);
+        if now.since(self.last_tidy) >= TIDY_PERIOD {
+            self.last_tidy = now;
+            tracker.tidy(now);
+        }
+        self.sweep_waits(now);
+        self.send(now);
+    }
+
+    fn sweep_waits(&mut self, now: Timestamp) {
+        if let Err(error) = self.sources.sampler.sweep_waits(now, &mut |record| self.records.push(record)) {
+            self.note(format!("some long waits have no stack: {error:#}"));
+        }
+    }
+
+    fn follow_processes(&mut self) {
+        let notices = self.sources.side_band.drain();
+        if !notices.is_empty() {
+            self.side_band_rests_until = clock::now() + SIDE_BAND_REST;
+            self.sources.tracker.apply(notices);
+        }
+        for news in std::mem::take(&mut self.sources.tracker.news) {
+            match (news, &mut self.runtimes) {
+                (News::Wanted(pid), _) => {
+                    if let Err(error) = self.sources.sampler.want(pid) {
+                        self.note(format!("some targets are not sampled, as the kernel's filter is full: {error}"));
+                    }
+                }
+                (News::Unwanted(pid), _) => self.sources.sampler.forget(pid),
+                (News::DotnetFound(pid), Some(runtimes)) => runtimes.attach(pid),
+                (News::DotnetThreadStarted(pid, tid), Some(runtimes)) => runtimes.thread_started(pid, tid),
+                (News::DotnetEnded(pid), Some(runtimes)) => runtimes.process_ended(pid),
+                (_, None) => {}
+            }
+        }
+    }
+
+    fn send(&mut self, time: Timestamp) {
+        let tracker = &mut self.sources.tracker;
+        let event_room = EVENT_BUDGET.saturating_sub(self.gauges.event_backlog.load(Relaxed));
+        let (mut load, mut shed) = (Load::default(), 0);
+        self.records.retain_mut(|record| {
+            match record.body {
+                Body::Event(_) if load.events > event_room => {
+                    shed += 1;
+                    return false;
+                }
+                Body::Sample(_) => tracker.note_sample(record.pid, record.tid, record.time),
+                // These have held since the process began, which must come first.
+                Body::Runtime(ref change) if record.time == Timestamp(0) || matches!(change, RuntimeChange::Attaching) => {
+                    record.time = tracker.since(record.pid).unwrap_or(record.time);
+                }
+                _ => {}
+            }
+            load.add(record);
+            true
+        });
+        let mut records = std::mem::take(&mut tracker.records);
+        records.append(&mut self.records);
+        records.extend((shed > 0).then(|| Record::about(Pid(0), time, Body::Lost(Loss::EventsShed, shed))));
+        self.records.shrink_to(4096);
+        self.gauges.add_backlog(&load);
+        self.last_batch = clock::now();
+        // If the pipeline has gone, the session finds out from its thread.
+        let _ = self.batches.send(Batch { time, records, sampling_began: self.sampling_began.take() });
+    }
+}

@@ -1,0 +1,62 @@
+//! Settings of ucollect's own process for the length of a recording.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+/// The signals that end a recording. Create this before any thread, which would otherwise get them.
+pub struct StopSignals(SignalFd);
+
+impl StopSignals {
+    pub fn catch() -> nix::Result<StopSignals> {
+        let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+        // With SIGXFSZ blocked, a write past `ulimit -f` fails like any other.
+        (stops | Signal::SIGXFSZ).thread_block()?;
+        SignalFd::with_flags(&stops, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC).map(StopSignals)
+    }
+
+    pub fn take(&self) -> bool {
+        matches!(self.0.read_signal(), Ok(Some(_)))
+    }
+}
+
+impl AsFd for StopSignals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Raises the soft limits on descriptors and locked memory to the hard ones, and returns the first.
+pub fn raise_limits() -> u64 {
+    let raise = |resource: Resource| {
+        let (soft, hard) = getrlimit(resource).unwrap_or((1024, 1024));
+        if setrlimit(resource, hard, hard).is_ok() { hard } else { soft }
+    };
+    raise(Resource::RLIMIT_MEMLOCK);
+    raise(Resource::RLIMIT_NOFILE)
+}
+
+/// On a host with hundreds of busy threads, an equal share of the CPU comes too late to empty the rings.
+/// It holds for this thread and those that it starts, and needs CAP_SYS_NICE.
+pub fn raise_priority() {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::nice(-10) };
+}
+
+/// glibc gives each thread an arena, and returns freed pages only to fault them in again for the next batch.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    for (option, value) in [(libc::M_ARENA_MAX, 2), (libc::M_TRIM_THRESHOLD, 4 << 20), (libc::M_MMAP_THRESHOLD, 1 << 20)] {
+        // SAFETY: the call takes no pointers, and these options only move thresholds.
+        unsafe { libc::mallopt(option, value) };
+    }
+}
+
+/// Gives the free pages in the middle of the heap back to the kernel.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointers, and touches only memory that is free.
+    let _ = unsafe { libc::malloc_trim(4 << 20) };
+}
