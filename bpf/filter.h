@@ -62,9 +62,10 @@ static __always_inline __u32 visible_id(struct task_struct *task)
     return number_in_our_namespace((__u64)pid + bpf_core_field_offset(struct pid, numbers), BPF_CORE_READ(pid, level));
 }
 
-__noinline int descends_from_ancestor(__u64 address)
+/* These are verified once, on their own, and so take addresses as plain numbers. */
+__noinline int descends_from_ancestor(__u64 leader)
 {
-    struct task_struct *task = (void *)address;
+    struct task_struct *task = (void *)leader;
     for (int i = 0; i < MAX_ANCESTORS; i++) {
         task = BPF_CORE_READ(task, real_parent, group_leader);
         __u32 pid = visible_id(task);
@@ -74,10 +75,9 @@ __noinline int descends_from_ancestor(__u64 address)
     return false;
 }
 
-__noinline int is_in_cgroup(__u64 address)
+__noinline int is_in_cgroup(__u64 innermost)
 {
-    struct task_struct *task = (void *)address;
-    struct cgroup *group = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+    struct cgroup *group = (void *)innermost;
     for (int i = 0; i < MAX_CGROUP_DEPTH && group; i++) {
         if (BPF_CORE_READ(group, kn, id) == cgroup_id)
             return true;
@@ -104,7 +104,7 @@ static __always_inline bool is_wanted(struct task_struct *task, struct identity 
     if (!pid)
         return false;
     if (!want_all && !bpf_map_lookup_elem(&wanted_pids, &pid) && !(want_by_name && has_wanted_name(leader)) &&
-        !(cgroup_id && is_in_cgroup((__u64)task)) && !(ancestor_pid && descends_from_ancestor((__u64)task)))
+        !(cgroup_id && is_in_cgroup((__u64)BPF_CORE_READ(task, cgroups, dfl_cgrp))) && !(ancestor_pid && descends_from_ancestor((__u64)leader)))
         return false;
     who->pid = pid;
     who->tid = task->pid == task->tgid ? pid : visible_id(task);

@@ -168,7 +168,8 @@ static struct {
 static __always_inline void report_sleeper(struct seq_file *out, struct task_struct *task)
 {
     struct identity who;
-    if (task->on_cpu || task->flags & PF_EXITING || !is_wanted(task, &who))
+    /* The field's size differs between kernels. */
+    if (BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu) || task->flags & PF_EXITING || !is_wanted(task, &who))
         return;
     struct wait *wait = wait_of(task);
     if (!wait || (wait->since && (wait->weight || wait->since > sleepers_before)))

@@ -2,17 +2,37 @@
 
 mod check;
 mod internal;
+mod record;
+mod summary;
+mod units;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
 use crate::model::printable;
 
+const USAGE: &str = "ucollect (--all | -p PID | -n NAME | --cgroup PATH | -- COMMAND...) [OPTIONS]
+       ucollect <SUBCOMMAND>";
+
+const EXAMPLES: &str = "Examples:
+  ucollect check                                   What would a recording on this host get?
+  sudo ucollect --all --duration 30s               Why is the CPU busy?
+  sudo ucollect -n Shop --profile thread-time      Why is it slow, or stuck?
+  sudo ucollect -- dotnet Shop.dll                 What happens at start-up?
+  sudo ucollect --all --rotate 1m --keep 30        Keep the last half hour
+  ucollect report FILE                             Explain a trace
+
+Exit status: 0 when a recording ends well, 1 on failure, 2 on bad usage. A COMMAND's status is passed on.";
+
 /// Records on-CPU samples, whole stacks and .NET events of a Linux host into one .nettrace file.
 #[derive(Parser)]
-#[command(name = "ucollect", version)]
+#[command(name = "ucollect", version, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
+#[command(override_usage = USAGE, after_help = EXAMPLES, max_term_width = 120)]
 struct Cli {
+    #[command(flatten)]
+    record: record::RecordArgs,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -21,6 +41,9 @@ struct Cli {
 enum Command {
     /// Say what a recording on this host would get, and how to fix what it would lack
     Check(check::Args),
+    /// Run a captured stream of records through the pipeline again
+    #[command(hide = true)]
+    Replay(record::ReplayArgs),
 }
 
 /// A mistake on the command line, which exits with status 2.
@@ -29,16 +52,38 @@ enum Command {
 struct UsageError(String);
 
 pub fn run() -> ExitCode {
-    internal::run().unwrap_or_else(|| dispatch(Cli::parse())).unwrap_or_else(|error| {
-        format!("error: {error:#}").lines().for_each(say);
-        ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
-    })
+    internal::run().unwrap_or_else(|| dispatch(Cli::parse_from(words()))).unwrap_or_else(|error| report_error(&error))
+}
+
+/// The command line, with the habits of `dotnet-trace collect-linux` and any stray spaces taken out.
+fn words() -> Vec<OsString> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    if words.get(1).is_some_and(|word| word == "collect-linux") {
+        words.remove(1);
+    }
+    let options = words.iter().take_while(|&word| word != "--").count();
+    if words[..options].iter().any(|word| word == "--probe") {
+        return vec![words.swap_remove(0), "check".into()];
+    }
+    for index in 2..options {
+        if ["--transport", "--sampler", "--rundown"].iter().any(|&flag| words[index - 1] == flag) {
+            words[index] = words[index].to_string_lossy().trim().into();
+        }
+    }
+    words
+}
+
+fn report_error(error: &anyhow::Error) -> ExitCode {
+    format!("error: {error:#}").lines().for_each(say);
+    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
 }
 
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Some(Command::Check(args)) => check::run(&args),
         None => Ok(ExitCode::SUCCESS),
+        None => record::run(cli.record),
+        Some(Command::Replay(args)) => record::replay(args),
     }
 }
 

@@ -82,6 +82,8 @@ pub struct Summary {
     pub transports: String,
     /// Our own, while sampling was live.
     pub cpu_time: Duration,
+    /// The most that our heap held, of the moments at which we looked.
+    pub peak_memory: Option<u64>,
     /// The file is valid all the same.
     pub failure: Option<anyhow::Error>,
     /// The kernel is slow to close these, so that comes after the summary.
@@ -96,6 +98,7 @@ struct Recording<'a> {
     signals: StopSignals,
     launch: Option<&'a mut Launch>,
     cpus: usize,
+    peak_memory: Option<u64>,
 }
 
 /// `launch` holds a command that is to run once sampling is live.
@@ -173,7 +176,7 @@ impl<'a> Recording<'a> {
             collector.note(note);
         }
         collector.scan(start);
-        Ok(Recording { collector, pipeline, disk, gauges, signals, launch, cpus: cpus.len() })
+        Ok(Recording { collector, pipeline, disk, gauges, signals, launch, cpus: cpus.len(), peak_memory: None })
     }
 
     /// Returns false if a signal came first.
@@ -210,6 +213,7 @@ impl<'a> Recording<'a> {
             }
             if now.since(last_trim) > TRIM_PERIOD {
                 last_trim = now;
+                self.peak_memory = self.peak_memory.max(own_process::heap_bytes());
                 own_process::trim_heap();
             }
             observer.progress(now.since(began), &self.gauges);
@@ -239,7 +243,8 @@ impl<'a> Recording<'a> {
 
     fn close(self, span: Range<Timestamp>, cpu_time: Duration, ended: anyhow::Result<End>) -> anyhow::Result<Summary> {
         let (stopped, length) = (span.end, span.end.since(span.start));
-        let Recording { mut collector, pipeline, disk, signals, cpus, .. } = self;
+        let Recording { mut collector, pipeline, disk, signals, cpus, peak_memory, .. } = self;
+        let peak_memory = peak_memory.max(own_process::heap_bytes());
         collector.collect(stopped);
         let runtimes = collector.runtimes.take().map(|runtimes| runtimes.stop(&|| signals.take()));
         let RuntimeSummary { transports, notes } = runtimes.context("the runtimes were stopped twice")?;
@@ -252,7 +257,7 @@ impl<'a> Recording<'a> {
             anyhow!("ucollect crashed while unwinding; {} keeps what was recorded before", written.path.display())
         })?;
         let (end, failure) = ended.map_or_else(|error| (End::Failure, Some(error)), |end| (end, failure));
-        Ok(Summary { end, length, cpus, written, tally, transports, cpu_time, failure, _sources: sources })
+        Ok(Summary { end, length, cpus, written, tally, transports, cpu_time, peak_memory, failure, _sources: sources })
     }
 }
 

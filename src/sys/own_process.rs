@@ -60,3 +60,8 @@ pub fn trim_heap() {
     // SAFETY: the call takes no pointers, and touches only memory that is free.
     let _ = unsafe { libc::malloc_trim(4 << 20) };
 }
+
+/// Our resident memory, less the program itself and the kernel's buffers.
+pub fn heap_bytes() -> Option<u64> {
+    Some(procfs::process::Process::myself().ok()?.status().ok()?.rssanon? << 10)
+}

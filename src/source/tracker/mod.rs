@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::files::OpenFiles;
 pub use self::targets::{Cgroup, Targets};
-use crate::dotnet::{looks_like_dotnet_mapping, looks_like_dotnet_thread};
+use crate::dotnet::{Endpoint, looks_like_dotnet_mapping, looks_like_dotnet_thread};
 use crate::model::{Loss, Pid, Tid, Timestamp};
 use crate::process::{Body, Mapping, MappingKind, Record};
 use crate::source::side_band::{Change, MapEntry, Notice};
@@ -253,6 +253,10 @@ impl Tracker {
             self.news.push(News::Unwanted(pid));
             return Vec::new();
         };
+        // A NativeAOT app maps no runtime, and may not name its threads.
+        if threads.len() > 1 && Endpoint::is_advertised(pid) {
+            self.note_dotnet(pid);
+        }
         let main_name = (living != pid.main_thread()).then(|| proc::thread_name(pid.main_thread())).flatten();
         for (tid, name) in main_name.map(|name| (pid.main_thread(), name)).into_iter().chain(threads) {
             self.name_thread(pid, tid, name, time);
