@@ -121,7 +121,11 @@ fn max_size(text: &str) -> Result<u64, String> {
 
 fn buffer_size(text: &str) -> Result<usize, String> {
     let size = units::size(text)? as usize;
-    if (4 << 10..=1 << 30).contains(&size) { Ok(size) } else { Err("give a size from 4KiB to 1GiB, with its unit".into()) }
+    if (4 << 10..=1 << 30).contains(&size) {
+        Ok(size)
+    } else {
+        Err("give a size from 4KiB to 1GiB, with its unit".into())
+    }
 }
 
 fn rotation(text: &str) -> Result<Duration, String> {
@@ -159,7 +163,8 @@ fn warn_of_frequency(plan: &Plan, observer: &mut dyn Observer) {
         ));
     }
     if !(950..=1050).contains(&plan.frequency) {
-        observer.warn("PerfView's times assume about 1000 samples a second; its shares, and `ucollect report`, stay right");
+        observer
+            .warn("PerfView's times assume about 1000 samples a second; its shares, and `ucollect report`, stay right");
     }
 }
 
@@ -168,18 +173,24 @@ impl RecordArgs {
         let usage = |text: String| anyhow::Error::new(UsageError(text));
         let names: Vec<String> = self.names.iter().map(|name| name.trim().to_owned()).collect();
         if !self.all && self.pids.is_empty() && names.is_empty() && self.cgroup.is_none() && self.launched.is_empty() {
-            return Err(usage("nothing to record was given\nfix: add --all, -p PID, -n NAME, --cgroup PATH or -- COMMAND".into()));
+            return Err(usage(
+                "nothing to record was given\nfix: add --all, -p PID, -n NAME, --cgroup PATH or -- COMMAND".into(),
+            ));
         }
         if names.iter().any(String::is_empty) {
             return Err(usage("-n was given an empty name\nfix: pass a name from `ucollect ps` or `ps -e`".into()));
         }
         if let Some(missing) = self.symbols.iter().find(|directory| !directory.is_dir()) {
-            return Err(usage(format!("--symbols {} is not a directory\nfix: name the one that holds the debug files", missing.display())));
+            return Err(usage(format!(
+                "--symbols {} is not a directory\nfix: name the one that holds the debug files",
+                missing.display()
+            )));
         }
         let (keywords, level) = (self.clrevents.as_deref(), self.clreventlevel.as_deref());
         let has_perf_events = !self.perf_events.is_empty();
-        let selection = Selection::parse(&self.profile, &self.providers, keywords, level, &self.counters, has_perf_events)
-            .map_err(|error| usage(error.to_string()))?;
+        let selection =
+            Selection::parse(&self.profile, &self.providers, keywords, level, &self.counters, has_perf_events)
+                .map_err(|error| usage(error.to_string()))?;
         if selection.thread_time && self.sampler == SamplerKind::Perf {
             return Err(usage("the thread-time profile needs the BPF sampler\nfix: leave out --sampler perf".into()));
         }

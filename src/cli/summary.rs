@@ -46,7 +46,9 @@ impl Terminal {
 
     fn draw(&self, line: &str) {
         // In the background, the terminal is someone else's.
-        if self.shows_progress && nix::unistd::tcgetpgrp(std::io::stderr()).ok().is_none_or(|it| it == nix::unistd::getpgrp()) {
+        if self.shows_progress
+            && nix::unistd::tcgetpgrp(std::io::stderr()).ok().is_none_or(|it| it == nix::unistd::getpgrp())
+        {
             let _ = std::io::stderr().write_all(format!("{CLEAR_LINE}{line}").as_bytes());
         }
     }
@@ -64,7 +66,8 @@ impl Observer for Terminal {
             let names = self.names.join(" or ");
             self.warn(&format!("no process is named {names} yet; any that starts will be recorded"));
         }
-        let what = if self.has_command { "the command".to_owned() } else { plural(processes as u64, "process", "processes") };
+        let what =
+            if self.has_command { "the command".to_owned() } else { plural(processes as u64, "process", "processes") };
         let until = match self.duration {
             Some(duration) => format!(" for {}", humantime::format_duration(duration)),
             None if self.has_command => String::new(),
@@ -76,7 +79,8 @@ impl Observer for Terminal {
     fn progress(&mut self, elapsed: Duration, gauges: &Gauges) {
         if self.shows_progress && elapsed >= self.last_progress + PROGRESS_PERIOD {
             self.last_progress = elapsed;
-            let [samples, events, lost] = [&gauges.samples, &gauges.events, &gauges.lost].map(|it| grouped(it.load(Relaxed)));
+            let [samples, events, lost] =
+                [&gauges.samples, &gauges.events, &gauges.lost].map(|it| grouped(it.load(Relaxed)));
             let (seconds, size) = (elapsed.as_secs_f64(), describe_size(gauges.bytes.load(Relaxed)));
             self.draw(&format!("  {seconds:.1} s  {samples} samples  {events} events  {lost} lost  {size}"));
         }
@@ -114,12 +118,17 @@ pub fn print_summary(summary: &Summary, terminal: &Terminal) {
         row("waits", &format!("{}{rest}", grouped(counts.waits)));
     }
     let cut = StackEnd::ALL.into_iter().zip(counts.ends).filter(|&(_, count)| count > 0);
-    let cut: Vec<String> = cut.filter_map(|(end, count)| Some(format!("{} {}", grouped(count), cut_reason(end)?))).collect();
+    let cut: Vec<String> =
+        cut.filter_map(|(end, count)| Some(format!("{} {}", grouped(count), cut_reason(end)?))).collect();
     if !cut.is_empty() {
         row("cut", &cut.join(", "));
     }
     if counts.events > 0 {
-        let late = if counts.late > 0 { format!("; {} came late, and took a later time", grouped(counts.late)) } else { String::new() };
+        let late = if counts.late > 0 {
+            format!("; {} came late, and took a later time", grouped(counts.late))
+        } else {
+            String::new()
+        };
         row("events", &format!("{}{late}", grouped(counts.events)));
     }
     for (loss, &count) in counts.lost.iter().filter(|&(_, &count)| count > 0) {
@@ -133,9 +142,17 @@ pub fn print_summary(summary: &Summary, terminal: &Terminal) {
     row("cost", &format!("{share:.1}% of one CPU{memory}"));
     if let Some(busiest) = &tally.busiest {
         let under = busiest.method.as_ref().map(|method| format!(", mostly under {method}")).unwrap_or_default();
-        row("busiest", &format!("{}% {} ({}){under}", 100 * busiest.samples / counts.samples.max(1), busiest.name, busiest.pid));
+        row(
+            "busiest",
+            &format!("{}% {} ({}){under}", 100 * busiest.samples / counts.samples.max(1), busiest.name, busiest.pid),
+        );
     }
-    tally.notes.iter().filter(|note| !terminal.warned.contains(note)).flat_map(|note| note.lines()).for_each(|line| row("note", line));
+    tally
+        .notes
+        .iter()
+        .filter(|note| !terminal.warned.contains(note))
+        .flat_map(|note| note.lines())
+        .for_each(|line| row("note", line));
     if tally.notes_left_out > 0 {
         row("note", &format!("and {} more", grouped(tally.notes_left_out)));
     }

@@ -58,7 +58,8 @@ impl Binaries {
         let parsed = self.parsed.entry(mapped.id).or_insert_with(|| {
             let root = root.cloned().or_else(|| Root::of("self").ok().map(Arc::new));
             let open_in_target = Box::new(move |path: &Path| root.as_ref()?.open_file(path).ok());
-            let search = DebugSearch { path: mapping.path.to_string(), extra_dirs: self.symbol_dirs.clone(), open_in_target };
+            let search =
+                DebugSearch { path: mapping.path.to_string(), extra_dirs: self.symbol_dirs.clone(), open_in_target };
             let binary = Binary::new(mapped.file.clone(), search);
             Parsed { binary, path: mapping.path.clone(), mapped: Weak::new(), last_used: now, is_reported: false }
         });
@@ -131,7 +132,13 @@ impl JitUnwinds {
         }
     }
 
-    pub fn get(&mut self, pid: Pid, method: &JitMethod, loaded: Timestamp, memory: Option<&File>) -> Option<&JitUnwind> {
+    pub fn get(
+        &mut self,
+        pid: Pid,
+        method: &JitMethod,
+        loaded: Timestamp,
+        memory: Option<&File>,
+    ) -> Option<&JitUnwind> {
         let key = (pid, method.start, loaded);
         if !self.bodies.contains_key(&key) {
             self.copy(key, method, memory?);

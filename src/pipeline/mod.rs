@@ -91,13 +91,26 @@ impl<S: Sink> Pipeline<S> {
 
         let kernel = KernelSymbols::load().ok().filter(|symbols| !symbols.is_hidden());
         if kernel.is_none() {
-            tally.note("kernel frames have no names, as /proc/kallsyms hides its addresses (kernel.kptr_restrict, CAP_SYSLOG)".into());
+            tally.note(
+                "kernel frames have no names, as /proc/kallsyms hides its addresses (kernel.kptr_restrict, CAP_SYSLOG)"
+                    .into(),
+            );
         }
         let binaries = Binaries::new(options.symbol_dirs.clone());
         let library = Library { binaries, kernel, jit: Default::default(), with_inlines: options.with_inlines };
         let state = State::new(trace, library, tally, ((options.period_ns + 500_000) / 1_000_000).max(1));
         let (last_commit, last_tidy) = (options.start, options.start);
-        Pipeline { options, gauges, sink, window: Window::default(), state, next_rotation: None, earlier_files_bytes: 0, last_commit, last_tidy }
+        Pipeline {
+            options,
+            gauges,
+            sink,
+            window: Window::default(),
+            state,
+            next_rotation: None,
+            earlier_files_bytes: 0,
+            last_commit,
+            last_tidy,
+        }
     }
 
     pub fn push(&mut self, Batch { time, records, sampling_began }: Batch) {
@@ -183,7 +196,9 @@ impl<S: Sink> Pipeline<S> {
 
     /// Leaves room for the largest row, or a share of a small file, and for the closing counts.
     fn is_at_max_size(&self) -> bool {
-        self.options.max_size.is_some_and(|max| self.state.trace.encoder.total_bytes() + (max / 4).min(256 << 10) >= max)
+        self.options
+            .max_size
+            .is_some_and(|max| self.state.trace.encoder.total_bytes() + (max / 4).min(256 << 10) >= max)
     }
 
     #[inline]
@@ -192,7 +207,8 @@ impl<S: Sink> Pipeline<S> {
             self.start_next_file(due);
             // After a long stall, the periods that it covered get no empty files.
             let period = self.options.rotate.unwrap_or(Duration::MAX);
-            self.next_rotation = std::iter::successors(Some(due), |&next| Some(next + period)).find(|&next| next > time);
+            self.next_rotation =
+                std::iter::successors(Some(due), |&next| Some(next + period)).find(|&next| next > time);
         }
     }
 

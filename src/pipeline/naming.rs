@@ -88,7 +88,8 @@ impl Namer<'_> {
             }
             None if !KERNEL_TEXT.contains(&address) => placer.address_in_body(KERNEL_MAPPING, "[unnamed code]", 0, 0),
             symbol => {
-                let image = Image { path: KERNEL_MAPPING.into(), range: KERNEL_TEXT, offset: FileOffset(0), file: None };
+                let image =
+                    Image { path: KERNEL_MAPPING.into(), range: KERNEL_TEXT, offset: FileOffset(0), file: None };
                 let placed = placer.image(&image, || None);
                 placer.address_in(placed, address, symbol.as_ref().map(|it| (it.start..it.start + it.size, it.name)))
             }
@@ -101,7 +102,8 @@ impl Namer<'_> {
         let mut binary = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.trace.now);
         let symbol = binary.as_mut().and_then(|binary| binary.symbol(at));
         let is_own = mapping.kind == MappingKind::File && !is_framework_module(&mapping.path);
-        let own_method = symbol.as_ref().filter(|_| is_own).map_or(0, |symbol| self.process.busy.own_method(&symbol.name));
+        let own_method =
+            symbol.as_ref().filter(|_| is_own).map_or(0, |symbol| self.process.busy.own_method(&symbol.name));
 
         let mut placer = self.process.placer(self.trace);
         let image = Image {

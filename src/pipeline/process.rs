@@ -131,7 +131,8 @@ impl Process {
 
     /// One that another user wrote, or that an earlier process with this PID left, would give wrong names.
     fn open_perf_map(&self) -> Option<PerfMap> {
-        let file = self.info.root.as_ref()?.open_file(Path::new(&format!("/tmp/perf-{}.map", self.info.own_pid))).ok()?;
+        let file =
+            self.info.root.as_ref()?.open_file(Path::new(&format!("/tmp/perf-{}.map", self.info.own_pid))).ok()?;
         let metadata = file.metadata().ok()?;
         let is_current = metadata.modified().ok()? + Duration::from_millis(20) >= self.info.started?;
         (is_current && [0, self.info.user].contains(&metadata.uid())).then(|| PerfMap::new(file))
@@ -158,7 +159,11 @@ impl Process {
             let schema = if is_created { trace.own.process_create } else { trace.own.existing_process };
             let ProcessInfo { own_pid, cgroup, container, .. } = &self.info;
             let own_pid = if *own_pid == 0 { self.pid.0 } else { *own_pid };
-            trace.write(schema, thread, &[Value::Number(own_pid.into()), Value::Utf8(self.name()), Value::Utf8(container)]);
+            trace.write(
+                schema,
+                thread,
+                &[Value::Number(own_pid.into()), Value::Utf8(self.name()), Value::Utf8(container)],
+            );
             let facts = [cgroup, container, &self.entry_assembly, &self.runtime_version];
             trace.write(trace.own.process_info, thread, &facts.map(|text| Value::Utf16(text)));
         }

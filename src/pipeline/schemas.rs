@@ -41,7 +41,11 @@ impl OwnSchemas {
         };
         let (system, events, own) = (words::UNIVERSAL_SYSTEM, words::UNIVERSAL_EVENTS, words::UCOLLECT);
         let process = [numbers(&["NamespaceId"]), utf8(&["Name", "NamespaceName"])];
-        let mapping = [numbers(&["Id", "StartAddress", "EndAddress", "FileOffset"]), utf8(&["FileName"]), numbers(&["MetadataId"])];
+        let mapping = [
+            numbers(&["Id", "StartAddress", "EndAddress", "FileOffset"]),
+            utf8(&["FileName"]),
+            numbers(&["MetadataId"]),
+        ];
         let symbol = [numbers(&["Id", "MappingId", "StartAddress", "EndAddress"]), utf8(&["Name"])];
         let metadata = [numbers(&["Id"]), utf8(&["SymbolMetadata", "VersionMetadata"])];
         OwnSchemas {
@@ -55,7 +59,12 @@ impl OwnSchemas {
             cswitch: define(events, 2, words::CSWITCH, &[numbers(&["Value", "RunQueue", "Waits"])]),
             count: define(own, 1, words::COUNT, &[utf16(&["Name"]), fields(FieldKind::U64, &["Value"])]),
             note: define(own, 2, words::NOTE, &[utf16(&["Text"])]),
-            process_info: define(own, 3, words::PROCESS_INFO, &[utf16(&["Cgroup", "Container", "EntryAssembly", "Runtime"])]),
+            process_info: define(
+                own,
+                3,
+                words::PROCESS_INFO,
+                &[utf16(&["Cgroup", "Container", "EntryAssembly", "Runtime"])],
+            ),
         }
     }
 }

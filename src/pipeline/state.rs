@@ -101,7 +101,8 @@ impl State {
             Body::Found => self.admit(Member::new(Process::new(pid))),
             Body::Forked { parent, parent_thread } => {
                 let parent = self.members.get(&parent);
-                let mut child = Member::new(parent.map_or_else(|| Process::new(pid), |it| it.process.forked(pid, time)));
+                let mut child =
+                    Member::new(parent.map_or_else(|| Process::new(pid), |it| it.process.forked(pid, time)));
                 let name = parent.map(|parent| parent.thread_name(parent_thread)).unwrap_or_default();
                 child.start_thread(tid, name);
                 self.admit(child);
@@ -128,7 +129,8 @@ impl State {
             for (&tid, thread) in threads.iter_mut().filter(|(_, thread)| thread.is_waiting()) {
                 self.trace.start_again_if_full();
                 let (library, trace, tally) = (&mut self.library, &mut self.trace, &mut self.tally);
-                RowWriter { tid, cpu: 0, thread, process, library, trace, tally, is_patient: false }.write_wait_so_far(0, 1);
+                RowWriter { tid, cpu: 0, thread, process, library, trace, tally, is_patient: false }
+                    .write_wait_so_far(0, 1);
             }
         }
     }
@@ -156,7 +158,8 @@ impl State {
         for Member { process, threads } in self.members.values_mut().map(Box::as_mut) {
             process.refresh_perf_map();
             process.update_file(&mut self.trace);
-            threads.retain(|_, thread| thread.is_alive || thread.is_waiting() || now.since(thread.last_seen) < AFTERLIFE);
+            threads
+                .retain(|_, thread| thread.is_alive || thread.is_waiting() || now.since(thread.last_seen) < AFTERLIFE);
             for thread in threads.values_mut() {
                 let is_quiet = now.since(thread.last_seen) > StackChange::LIFETIME + AFTERLIFE;
                 if is_quiet || mirror_bytes > MIRROR_BUDGET {

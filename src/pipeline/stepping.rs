@@ -62,7 +62,8 @@ impl Code for Stepper<'_> {
             return answer;
         }
         let Some(mapping) = self.process.code.mapping(site.instruction()) else { return false };
-        let check = |memory: &dyn Memory, at: u64| memory.read(at - 1, &mut [0]) == 0 || rules::follows_call(memory, at);
+        let check =
+            |memory: &dyn Memory, at: u64| memory.read(at - 1, &mut [0]) == 0 || rules::follows_call(memory, at);
         let answer = match &mapping.memory {
             Some(memory) => check(&ProcessMemory(memory), address),
             None => match self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.now) {

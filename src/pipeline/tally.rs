@@ -79,7 +79,8 @@ impl Tally {
 
     pub fn consider(&mut self, pid: Pid, name: &str, busy: &Busy) {
         if busy.samples > self.busiest.as_ref().map_or(0, |busiest| busiest.samples) {
-            let method = busy.method_indexes.iter().max_by_key(|&(_, &index)| busy.method_samples[usize::from(index) - 1]);
+            let method =
+                busy.method_indexes.iter().max_by_key(|&(_, &index)| busy.method_samples[usize::from(index) - 1]);
             let method = method.filter(|&(_, &index)| busy.method_samples[usize::from(index) - 1] * 4 >= busy.samples);
             let method = method.map(|(name, _)| name.clone());
             self.busiest = Some(Busiest { pid, name: name.to_owned(), samples: busy.samples, method });
@@ -95,7 +96,9 @@ impl Tally {
     pub fn write(&mut self, trace: &mut Trace) {
         self.notes[self.notes_written..].iter().for_each(|note| trace.write_note(note));
         self.notes_written = self.notes.len();
-        for ((name, now), ((_, written), (_, at_start))) in self.counts.rows().zip(self.written.rows().zip(self.at_file_start.rows())) {
+        for ((name, now), ((_, written), (_, at_start))) in
+            self.counts.rows().zip(self.written.rows().zip(self.at_file_start.rows()))
+        {
             if now != written {
                 trace.write_count(name, now - at_start);
             }

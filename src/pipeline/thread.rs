@@ -91,7 +91,13 @@ impl RowWriter<'_> {
             SampleCause::OnCpu => {
                 let stack = self.stack(&sample.stack, Position::Interrupted, None)?;
                 let (row, leaf) = (self.row(), self.trace.stacks.node(stack.leaf));
-                self.trace.write_with_stack(self.trace.own.cpu, row, self.cpu, Some(stack.leaf), &[Value::Number(period_ms)]);
+                self.trace.write_with_stack(
+                    self.trace.own.cpu,
+                    row,
+                    self.cpu,
+                    Some(stack.leaf),
+                    &[Value::Number(period_ms)],
+                );
                 self.tally.counts.samples += 1;
                 self.tally.counts.add_stack(&leaf, stack.end);
                 self.process.busy.add_sample(leaf.own_method);
@@ -228,7 +234,8 @@ impl RowWriter<'_> {
                 continue;
             }
             let Some(mapping) = process.code.mapping(site.instruction()) else { return Ok(&addresses[..index.max(1)]) };
-            let is_unknown = mapping.kind == MappingKind::Generated && process.code.method(site.instruction()).is_none();
+            let is_unknown =
+                mapping.kind == MappingKind::Generated && process.code.method(site.instruction()).is_none();
             if is_unknown && self.is_patient && process.expects_names() {
                 return Err(NotYet);
             }
@@ -265,6 +272,9 @@ impl RowWriter<'_> {
 
 /// The sites of a leaf-first chain, root first.
 fn chain(addresses: &[u64], leaf: Position) -> impl Iterator<Item = Site> + Clone {
-    let site = move |(index, &address): (usize, &u64)| Site { address, position: if index == 0 { leaf } else { Position::AfterCall } };
+    let site = move |(index, &address): (usize, &u64)| Site {
+        address,
+        position: if index == 0 { leaf } else { Position::AfterCall },
+    };
     addresses.iter().enumerate().rev().map(site)
 }

@@ -101,7 +101,14 @@ impl Trace {
     }
 
     #[inline]
-    pub fn write_with_stack(&mut self, schema: SchemaId, thread: ThreadIndex, cpu: u32, stack: Option<NodeId>, values: &[Value<'_>]) {
+    pub fn write_with_stack(
+        &mut self,
+        schema: SchemaId,
+        thread: ThreadIndex,
+        cpu: u32,
+        stack: Option<NodeId>,
+        values: &[Value<'_>],
+    ) {
         self.payload.clear();
         for value in values {
             match *value {
@@ -132,7 +139,14 @@ impl Trace {
     }
 
     /// Returns the mapping's id.
-    pub fn write_mapping(&mut self, thread: ThreadIndex, range: Range<u64>, offset: FileOffset, name: &str, identity: Option<&str>) -> u64 {
+    pub fn write_mapping(
+        &mut self,
+        thread: ThreadIndex,
+        range: Range<u64>,
+        offset: FileOffset,
+        name: &str,
+        identity: Option<&str>,
+    ) -> u64 {
         self.last_id += 1;
         let id = self.last_id;
         if let Some(identity) = identity {

@@ -74,8 +74,9 @@ impl CodeMap {
 
     fn unmap_conflicts(&mut self, mapping: &Mapping) -> Vec<Range<u64>> {
         let conflicts = self.mappings.overlapping(&mapping.range).filter(|(_, known)| !known.agrees_with(mapping));
-        let changed: Vec<Range<u64>> =
-            conflicts.map(|(range, _)| range.start.max(mapping.range.start)..range.end.min(mapping.range.end)).collect();
+        let changed: Vec<Range<u64>> = conflicts
+            .map(|(range, _)| range.start.max(mapping.range.start)..range.end.min(mapping.range.end))
+            .collect();
         for range in &changed {
             Arc::make_mut(&mut self.mappings).cut_out(range);
             self.methods.remove_overlapping(range);

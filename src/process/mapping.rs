@@ -84,8 +84,11 @@ impl Mapping {
     pub fn agrees_with(&self, other: &Mapping) -> bool {
         let is_same_file = || match (&self.file, &other.file) {
             (Some(ours), Some(theirs)) => ours.id == theirs.id,
-            (ours, theirs) => ours.is_none() && theirs.is_none() && (self.inode, &self.path) == (other.inode, &other.path),
+            (ours, theirs) => {
+                ours.is_none() && theirs.is_none() && (self.inode, &self.path) == (other.inode, &other.path)
+            }
         };
-        self.kind == other.kind && (self.kind == MappingKind::Generated || self.bias() == other.bias() && is_same_file())
+        self.kind == other.kind
+            && (self.kind == MappingKind::Generated || self.bias() == other.bias() && is_same_file())
     }
 }

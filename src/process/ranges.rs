@@ -66,9 +66,10 @@ mod tests {
         let mut map = RangeMap::default();
         map.replace(10..40, 'a');
         map.cut_out(&(20..30));
-        assert_eq!([9, 10, 19, 20, 29, 30, 39, 40].map(|at| map.get(at).is_some()), [
-            false, true, true, false, false, true, true, false
-        ]);
+        assert_eq!(
+            [9, 10, 19, 20, 29, 30, 39, 40].map(|at| map.get(at).is_some()),
+            [false, true, true, false, false, true, true, false]
+        );
         assert_eq!(map.replace(15..30, 'b'), [(10..20, 'a')]);
         assert_eq!([10, 15, 30].map(|at| map.get(at).copied()), [None, Some('b'), Some('a')]);
     }

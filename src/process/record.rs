@@ -44,18 +44,29 @@ impl Record {
 pub enum Body {
     /// A process that was already there.
     Found,
-    Forked { parent: Pid, parent_thread: Tid },
+    Forked {
+        parent: Pid,
+        parent_thread: Tid,
+    },
     Executed,
     Described(Box<ProcessInfo>),
     ProcessExited,
-    ThreadStarted { creator: Tid },
+    ThreadStarted {
+        creator: Tid,
+    },
     ThreadNamed(String),
     ThreadExited,
     Mapped(Box<Mapping>),
     /// A mapping that appeared at an unknown moment from now on, while records were being lost.
     MappedInGap(Box<Mapping>),
-    KernelCodeLoaded { start: u64, size: u64, name: String },
-    KernelCodeUnloaded { start: u64 },
+    KernelCodeLoaded {
+        start: u64,
+        size: u64,
+        name: String,
+    },
+    KernelCodeUnloaded {
+        start: u64,
+    },
     Sample(Box<Sample>),
     WaitEnded(Box<Wait>),
     Event(Box<Event>),
@@ -78,7 +89,9 @@ pub enum SampleCause {
     /// Only a part of a large change. The sample follows.
     Incomplete,
     OnCpu,
-    Waiting { since: Timestamp },
+    Waiting {
+        since: Timestamp,
+    },
 }
 
 /// The chunks of a thread's stack that changed since its last sample.
@@ -150,9 +163,19 @@ pub enum RuntimeChange {
     Attaching,
     /// The rundown has been delivered, was skipped, or failed.
     Attached,
-    Identified { entry_assembly: String, version: String },
+    Identified {
+        entry_assembly: String,
+        version: String,
+    },
     MethodLoaded(Box<JitMethod>),
-    MethodUnloaded { start: u64 },
-    ModuleLoaded { id: u64, path: String },
-    ModuleUnloaded { id: u64 },
+    MethodUnloaded {
+        start: u64,
+    },
+    ModuleLoaded {
+        id: u64,
+        path: String,
+    },
+    ModuleUnloaded {
+        id: u64,
+    },
 }

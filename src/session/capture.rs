@@ -26,7 +26,8 @@ impl Capture {
     pub fn if_asked(options: &pipeline::Options) -> anyhow::Result<Option<Capture>> {
         let Some(path) = std::env::var_os(VARIABLE) else { return Ok(None) };
         let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-        let mut capture = Capture(BufWriter::new(file.with_context(|| format!("cannot create the file in {VARIABLE}"))?));
+        let mut capture =
+            Capture(BufWriter::new(file.with_context(|| format!("cannot create the file in {VARIABLE}"))?));
         capture.add(options)?;
         Ok(Some(capture))
     }
@@ -44,7 +45,8 @@ pub struct Replayed {
 
 pub fn replay(capture: &Path, output: OutputPlan) -> anyhow::Result<Replayed> {
     own_process::tune_allocator();
-    let damaged = || format!("{} is not a capture from this build\nfix: record with {VARIABLE}=FILE set", capture.display());
+    let damaged =
+        || format!("{} is not a capture from this build\nfix: record with {VARIABLE}=FILE set", capture.display());
     let bytes = std::fs::read(capture).with_context(|| format!("cannot read {}", capture.display()))?;
     let (options, mut rest) = postcard::take_from_bytes::<pipeline::Options>(&bytes).with_context(damaged)?;
     let (disk, queue) = Disk::start(Output::prepare(output)?)?;

@@ -51,7 +51,13 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(sources: Sources, runtimes: Runtimes, batches: Sender<Batch>, gauges: Arc<Gauges>, cpu_count: usize) -> Collector {
+    pub fn new(
+        sources: Sources,
+        runtimes: Runtimes,
+        batches: Sender<Batch>,
+        gauges: Arc<Gauges>,
+        cpu_count: usize,
+    ) -> Collector {
         let now = clock::now();
         Collector {
             sources,
@@ -183,7 +189,9 @@ impl Collector {
                 }
                 Body::Sample(_) => tracker.note_sample(record.pid, record.tid, record.time),
                 // These have held since the process began, which must come first.
-                Body::Runtime(ref change) if record.time == Timestamp(0) || matches!(change, RuntimeChange::Attaching) => {
+                Body::Runtime(ref change)
+                    if record.time == Timestamp(0) || matches!(change, RuntimeChange::Attaching) =>
+                {
                     record.time = tracker.since(record.pid).unwrap_or(record.time);
                 }
                 _ => {}

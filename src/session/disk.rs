@@ -65,7 +65,8 @@ impl Disk {
                 }
             }
         })?;
-        let writer = Writer { output, file: TraceFile::new(file), path: path.clone(), to_sync, failure: failure.clone() };
+        let writer =
+            Writer { output, file: TraceFile::new(file), path: path.clone(), to_sync, failure: failure.clone() };
         let writer = spawn("ucollect-write", move || {
             let written = writer.run(&jobs);
             let _ = syncer.join();

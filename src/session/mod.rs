@@ -13,7 +13,10 @@ pub use capture::replay;
 pub use output::OutputPlan;
 pub use recording::{End, Observer, Plan, Summary, record};
 
-fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> anyhow::Result<std::thread::JoinHandle<T>> {
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> anyhow::Result<std::thread::JoinHandle<T>> {
     use anyhow::Context;
     std::thread::Builder::new().name(name.to_owned()).spawn(work).context("cannot start a thread")
 }

@@ -52,17 +52,27 @@ impl Output {
         };
         let directory_path = path.parent().unwrap_or(Path::new("")).to_owned();
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        let directory = open(&Path::new(".").join(&directory_path), flags, Mode::empty())
-            .map_err(|error| anyhow!("cannot write {shown}: {}\nfix: create its directory, or choose another with -o", error.desc()))?;
-        let output = Output { plan, directory: directory.into(), directory_path, name, created: 0, kept: VecDeque::new() };
+        let directory = open(&Path::new(".").join(&directory_path), flags, Mode::empty()).map_err(|error| {
+            anyhow!("cannot write {shown}: {}\nfix: create its directory, or choose another with -o", error.desc())
+        })?;
+        let output =
+            Output { plan, directory: directory.into(), directory_path, name, created: 0, kept: VecDeque::new() };
         let existing = fstatat(&output.directory, output.name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW);
-        match existing.ok().filter(|_| !output.plan.rotates).map(|it| SFlag::from_bits_truncate(it.st_mode) & SFlag::S_IFMT) {
-            Some(SFlag::S_IFLNK) => bail!("{shown} is a symlink, and a trace is never written through one\nfix: choose another name with -o"),
+        match existing
+            .ok()
+            .filter(|_| !output.plan.rotates)
+            .map(|it| SFlag::from_bits_truncate(it.st_mode) & SFlag::S_IFMT)
+        {
+            Some(SFlag::S_IFLNK) => bail!(
+                "{shown} is a symlink, and a trace is never written through one\nfix: choose another name with -o"
+            ),
             Some(SFlag::S_IFREG) if !output.plan.force => {
                 bail!("{shown} already exists\nfix: choose another name with -o, or pass --force to replace it")
             }
             Some(SFlag::S_IFREG) | None => {}
-            Some(_) => bail!("{shown} is not a regular file, and a trace needs one that can seek\nfix: choose another name with -o"),
+            Some(_) => bail!(
+                "{shown} is not a regular file, and a trace needs one that can seek\nfix: choose another name with -o"
+            ),
         }
         output.check_space()?;
         Ok(output)
@@ -84,10 +94,15 @@ impl Output {
         }
         let path = self.directory_path.join(&name);
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let file = openat(&self.directory, name.as_os_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR).map_err(|error| {
-            let fix = if error == Errno::EEXIST { "choose another name" } else { "choose a directory that you can write to" };
-            anyhow!("cannot write {}: {}\nfix: {fix} with -o", path.display(), error.desc())
-        })?;
+        let file =
+            openat(&self.directory, name.as_os_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR).map_err(|error| {
+                let fix = if error == Errno::EEXIST {
+                    "choose another name"
+                } else {
+                    "choose a directory that you can write to"
+                };
+                anyhow!("cannot write {}: {}\nfix: {fix} with -o", path.display(), error.desc())
+            })?;
         let sudo_id = |variable: &str| std::env::var(variable).ok()?.parse().ok();
         // Some file systems have no owners, and the trace is worth having all the same.
         let _ = std::os::unix::fs::fchown(&file, sudo_id("SUDO_UID"), sudo_id("SUDO_GID"));
@@ -106,7 +121,10 @@ impl Output {
         let (free, size) = (usage.blocks_available() * usage.fragment_size(), usage.blocks() * usage.fragment_size());
         if free < SPACE_TO_LEAVE.min(size / 20) {
             let (path, free) = (self.directory_path.join(&self.name), describe_size(free));
-            bail!("the disk under {} is short of space: {free} left\nfix: free some, or choose another disk with -o", path.display());
+            bail!(
+                "the disk under {} is short of space: {free} left\nfix: free some, or choose another disk with -o",
+                path.display()
+            );
         }
         Ok(())
     }

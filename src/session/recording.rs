@@ -115,7 +115,11 @@ pub fn record(plan: Plan, launch: Option<&mut Launch>, observer: &mut dyn Observ
 }
 
 impl<'a> Recording<'a> {
-    fn open(mut plan: Plan, launch: Option<&'a mut Launch>, observer: &mut dyn Observer) -> anyhow::Result<Recording<'a>> {
+    fn open(
+        mut plan: Plan,
+        launch: Option<&'a mut Launch>,
+        observer: &mut dyn Observer,
+    ) -> anyhow::Result<Recording<'a>> {
         let output = Output::prepare(plan.output.clone())?;
         plan.targets.verify()?;
         plan.targets.ancestor = launch.as_ref().map(|launch| launch.keeper());
@@ -144,10 +148,12 @@ impl<'a> Recording<'a> {
         };
         let sampler = Sampler::open(&sampler_options, &mut notes)?;
         let event_sources = usize::from(!plan.tracepoints.is_empty()) + 1;
-        let event_buffer_bytes = plan.buffer_bytes.unwrap_or(EVENT_BUFFER.min(EVENT_BUFFERS_TOTAL / event_sources / cpus.len()));
+        let event_buffer_bytes =
+            plan.buffer_bytes.unwrap_or(EVENT_BUFFER.min(EVENT_BUFFERS_TOTAL / event_sources / cpus.len()));
         let tracepoints = Tracepoints::open(std::mem::take(&mut plan.tracepoints), event_buffer_bytes)?;
         let (inbox, providers) = (Inbox::default(), plan.selection.providers.clone());
-        let runtime_options = RuntimeOptions { providers, transport: plan.transport, rundown: plan.rundown, event_buffer_bytes };
+        let runtime_options =
+            RuntimeOptions { providers, transport: plan.transport, rundown: plan.rundown, event_buffer_bytes };
         let runtimes = Runtimes::start(runtime_options, inbox.clone())?;
 
         let start = clock::now();
@@ -166,7 +172,8 @@ impl<'a> Recording<'a> {
         let (disk, queue) = Disk::start(output)?;
         let (gauges, (batches, received)) = (Arc::new(Gauges::default()), mpsc::channel());
         let shared = gauges.clone();
-        let pipeline = spawn("ucollect-unwind", move || feed(Pipeline::new(options, shared, queue), &received, capture))?;
+        let pipeline =
+            spawn("ucollect-unwind", move || feed(Pipeline::new(options, shared, queue), &received, capture))?;
 
         let tracker = Tracker::new(plan.targets, descriptor_limit);
         let sources = Sources { side_band, tracker, sampler, tracepoints, inbox };
@@ -261,7 +268,11 @@ impl<'a> Recording<'a> {
     }
 }
 
-fn feed(mut pipeline: Pipeline<DiskQueue>, batches: &mpsc::Receiver<Batch>, mut capture: Option<Capture>) -> Pipeline<DiskQueue> {
+fn feed(
+    mut pipeline: Pipeline<DiskQueue>,
+    batches: &mpsc::Receiver<Batch>,
+    mut capture: Option<Capture>,
+) -> Pipeline<DiskQueue> {
     for batch in batches {
         capture.take_if(|capture| capture.add(&batch).is_err());
         pipeline.push(batch);

@@ -2,8 +2,8 @@
 
 pub mod inbox;
 pub mod perf_record;
-pub mod tracepoints;
 pub mod runtime;
 pub mod sampler;
 pub mod side_band;
+pub mod tracepoints;
 pub mod tracker;

@@ -26,11 +26,22 @@ pub struct Notice {
 
 #[derive(Debug, PartialEq)]
 pub enum Change {
-    Forked { parent: Pid, parent_thread: Tid },
-    Named { name: String, is_exec: bool },
+    Forked {
+        parent: Pid,
+        parent_thread: Tid,
+    },
+    Named {
+        name: String,
+        is_exec: bool,
+    },
     Exited,
     Mapped(MapEntry),
-    KernelCode { start: u64, size: u64, name: String, is_unloaded: bool },
+    KernelCode {
+        start: u64,
+        size: u64,
+        name: String,
+        is_unloaded: bool,
+    },
     /// This many records were lost, from this time on.
     Lost(u64),
 }
@@ -118,8 +129,13 @@ pub fn parse(record: &[u8]) -> Option<Notice> {
             return of_kernel(Change::KernelCode { start, size, name: text(fields.0), is_unloaded: flags & 1 != 0 });
         }
         abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
-            let (pid, parent, tid, parent_thread) = (fields.u32()?, Pid(fields.u32()?), fields.u32()?, Tid(fields.u32()?));
-            (pid, tid, if kind == abi::PERF_RECORD_FORK { Change::Forked { parent, parent_thread } } else { Change::Exited })
+            let (pid, parent, tid, parent_thread) =
+                (fields.u32()?, Pid(fields.u32()?), fields.u32()?, Tid(fields.u32()?));
+            (
+                pid,
+                tid,
+                if kind == abi::PERF_RECORD_FORK { Change::Forked { parent, parent_thread } } else { Change::Exited },
+            )
         }
         abi::PERF_RECORD_COMM => {
             let is_exec = misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0;

@@ -4,9 +4,9 @@ pub mod mount;
 pub mod spawn;
 pub mod tracefs;
 
+pub mod bpf;
 pub mod clock;
+pub mod own_process;
 pub mod perf;
 pub mod root;
 pub mod user_events;
-pub mod bpf;
-pub mod own_process;

@@ -48,7 +48,9 @@ pub fn raise_priority() {
 /// glibc gives each thread an arena, and returns freed pages only to fault them in again for the next batch.
 pub fn tune_allocator() {
     #[cfg(target_env = "gnu")]
-    for (option, value) in [(libc::M_ARENA_MAX, 2), (libc::M_TRIM_THRESHOLD, 4 << 20), (libc::M_MMAP_THRESHOLD, 1 << 20)] {
+    for (option, value) in
+        [(libc::M_ARENA_MAX, 2), (libc::M_TRIM_THRESHOLD, 4 << 20), (libc::M_MMAP_THRESHOLD, 1 << 20)]
+    {
         // SAFETY: the call takes no pointers, and these options only move thresholds.
         unsafe { libc::mallopt(option, value) };
     }

@@ -188,7 +188,12 @@ impl Walk {
 
 /// Turns `registers` into the caller's.
 #[inline]
-fn follow(rule: &FrameRule, registers: &mut Registers, stack: &impl StackBytes, frame: &mut Frame) -> Result<(), StackEnd> {
+fn follow(
+    rule: &FrameRule,
+    registers: &mut Registers,
+    stack: &impl StackBytes,
+    frame: &mut Frame,
+) -> Result<(), StackEnd> {
     let base = registers.get(rule.base).ok_or(StackEnd::NoRule)?;
     let cfa = base.wrapping_add_signed(rule.offset.into());
     if cfa < frame.sp.saturating_add(8) {

@@ -29,7 +29,8 @@ impl TraceFile {
         }
         batch.extend(END_MARKER);
         let (commit, rest) = batch.split_at(END_MARKER.len());
-        let written = self.file.write_all_at(rest, self.end + 4).and_then(|()| self.file.write_all_at(commit, self.end));
+        let written =
+            self.file.write_all_at(rest, self.end + 4).and_then(|()| self.file.write_all_at(commit, self.end));
         match written {
             Ok(()) => self.end += length,
             // Only to give the space back: readers never look past the marker.

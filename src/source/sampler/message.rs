@@ -86,12 +86,17 @@ impl<'a> Message<'a> {
 
     /// For a thread that the iterator found asleep. The record's time is read after its stack, so that
     /// the end of the wait sorts before it if the thread woke meanwhile.
-    pub fn into_sleeper(self, read: impl FnOnce(Tid, Range<u64>) -> Vec<u8>, now: impl FnOnce() -> Timestamp) -> Record {
+    pub fn into_sleeper(
+        self,
+        read: impl FnOnce(Tid, Range<u64>) -> Vec<u8>,
+        now: impl FnOnce() -> Timestamp,
+    ) -> Record {
         let stack = self.stack(|registers| {
             let bytes = read(Tid(self.header.tid), registers.sp()..self.header.high);
             UserStack::Copied { registers: Box::new(registers), bytes }
         });
-        let sample = Sample { cause: SampleCause::Waiting { since: Timestamp(self.header.since) }, change: None, stack };
+        let sample =
+            Sample { cause: SampleCause::Waiting { since: Timestamp(self.header.since) }, change: None, stack };
         self.record(now(), 0, Body::Sample(Box::new(sample)))
     }
 

@@ -205,7 +205,8 @@ impl Method {
             let kib = PERF_STACK_BYTES >> 10;
             notes.push(format!("{error}. perf copies the stacks instead: that costs more, and cuts them at {kib} KiB"));
         }
-        let spec = EventSpec { trigger: Trigger::CpuClock { period_ns: options.period_ns.unwrap_or(0) }, parts: PERF_PARTS };
+        let spec =
+            EventSpec { trigger: Trigger::CpuClock { period_ns: options.period_ns.unwrap_or(0) }, parts: PERF_PARTS };
         let bytes = options.ring_bytes(PERF_DEFAULT_BUFFER, online_cpus()?.len()).max(128 << 10);
         Ok(Method::Perf(Ring::open_all(&spec, bytes).context("cannot open the CPU clock")?))
     }

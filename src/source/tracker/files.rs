@@ -32,7 +32,12 @@ pub struct OpenFiles {
 impl OpenFiles {
     pub fn new(descriptor_limit: u64) -> OpenFiles {
         let own_root = Root::of("self").ok().map(Arc::new);
-        OpenFiles { files: FxHashMap::default(), roots: FxHashMap::default(), own_root, limit: descriptor_limit as usize / 2 }
+        OpenFiles {
+            files: FxHashMap::default(),
+            roots: FxHashMap::default(),
+            own_root,
+            limit: descriptor_limit as usize / 2,
+        }
     }
 
     pub fn root_of(&mut self, tid: Tid) -> Option<Arc<Root>> {
@@ -43,7 +48,13 @@ impl OpenFiles {
     }
 
     /// `tid` is a thread of the process, which had the mapping at `time`.
-    pub fn open(&mut self, tid: Tid, root: Option<&Root>, entry: &MapEntry, time: Timestamp) -> Option<Arc<MappedFile>> {
+    pub fn open(
+        &mut self,
+        tid: Tid,
+        root: Option<&Root>,
+        entry: &MapEntry,
+        time: Timestamp,
+    ) -> Option<Arc<MappedFile>> {
         let link = format!("/proc/{tid}/map_files/{:x}-{:x}", entry.range.start, entry.range.end);
         // The range may have been mapped anew since, and the PID reused, so even this is checked.
         let mapped = root::locate(Path::new(&link)).ok().and_then(|file| matching(file, entry));
@@ -57,7 +68,10 @@ impl OpenFiles {
         let id = FileId::of(&metadata);
         let has_room = self.files.len() < self.limit;
         shared(&mut self.files, id, || {
-            has_room.then(|| root::open_located(&located).ok()).flatten().map(|file| MappedFile { id, file: file.into() })
+            has_room
+                .then(|| root::open_located(&located).ok())
+                .flatten()
+                .map(|file| MappedFile { id, file: file.into() })
         })
     }
 
@@ -67,7 +81,11 @@ impl OpenFiles {
     }
 }
 
-fn shared<K: Eq + Hash, T>(known: &mut FxHashMap<K, Weak<T>>, key: K, make: impl FnOnce() -> Option<T>) -> Option<Arc<T>> {
+fn shared<K: Eq + Hash, T>(
+    known: &mut FxHashMap<K, Weak<T>>,
+    key: K,
+    make: impl FnOnce() -> Option<T>,
+) -> Option<Arc<T>> {
     known.get(&key).and_then(Weak::upgrade).or_else(|| {
         let value = Arc::new(make()?);
         known.insert(key, Arc::downgrade(&value));

@@ -103,7 +103,8 @@ impl Tracker {
         if pid == Pid(0) {
             return self.targets.all && is_in_first_pid_namespace();
         }
-        (self.processes.contains_key(&pid) || self.adopt_if_target(pid, None, time)) && Some(pid) != self.targets.ancestor
+        (self.processes.contains_key(&pid) || self.adopt_if_target(pid, None, time))
+            && Some(pid) != self.targets.ancestor
     }
 
     /// Makes sure that the owner of a sample, which is known to be a target, is followed and described.
@@ -161,7 +162,9 @@ impl Tracker {
         if new_name.is_some() {
             self.others.remove(&pid);
         }
-        if !self.processes.contains_key(&pid) && (change == Change::Exited || !self.adopt_if_target(pid, new_name, time)) {
+        if !self.processes.contains_key(&pid)
+            && (change == Change::Exited || !self.adopt_if_target(pid, new_name, time))
+        {
             return;
         }
         let Some(process) = self.processes.get_mut(&pid) else { return };
@@ -211,7 +214,8 @@ impl Tracker {
             return;
         };
         let threads = FxHashSet::from_iter([pid.main_thread()]);
-        let child = Tracked { since: time, name: from.name.clone(), root: from.root.clone(), threads, ..Tracked::default() };
+        let child =
+            Tracked { since: time, name: from.name.clone(), root: from.root.clone(), threads, ..Tracked::default() };
         self.processes.insert(pid, child);
         self.tell_kernel_of(pid);
         self.records.push(Record::about(pid, time, Body::Forked { parent, parent_thread }));
@@ -224,7 +228,10 @@ impl Tracker {
                 || targets.pids.contains(&pid)
                 || targets.has_name(pid, name)
                 || targets.is_descendant(pid)
-                || targets.cgroup.as_ref().is_some_and(|it| self.members.get_or_insert_with(|| it.members()).contains(&pid)));
+                || targets
+                    .cgroup
+                    .as_ref()
+                    .is_some_and(|it| self.members.get_or_insert_with(|| it.members()).contains(&pid)));
         if is_target {
             self.adopt(pid, time);
         } else {
@@ -275,7 +282,8 @@ impl Tracker {
 
     /// Reads `/proc` again after notices were lost.
     fn recover(&mut self, since: Timestamp) {
-        let living: Vec<Pid> = self.processes.iter().filter(|(_, it)| it.ended.is_none()).map(|(&pid, _)| pid).collect();
+        let living: Vec<Pid> =
+            self.processes.iter().filter(|(_, it)| it.ended.is_none()).map(|(&pid, _)| pid).collect();
         for pid in living {
             let (now, ticks) = (clock::now(), proc::stat(pid).map(|stat| stat.starttime));
             let known_ticks = self.processes.get(&pid).and_then(|process| process.start_ticks);
@@ -326,9 +334,12 @@ impl Tracker {
         let living = if process.threads.contains(&pid.main_thread()) { pid.main_thread() } else { tid };
         let (kind, mut file, mut memory) = (files::kind_of(&entry), None, None);
         if kind == MappingKind::Generated {
-            process.memory = process.memory.take().or_else(|| File::open(format!("/proc/{living}/mem")).ok().map(Arc::new));
+            process.memory =
+                process.memory.take().or_else(|| File::open(format!("/proc/{living}/mem")).ok().map(Arc::new));
             memory = process.memory.clone();
-        } else if entry.inode != 0 && (process.files.len() < MAX_FILES_PER_PROCESS || process.files.contains(&entry.inode)) {
+        } else if entry.inode != 0
+            && (process.files.len() < MAX_FILES_PER_PROCESS || process.files.contains(&entry.inode))
+        {
             process.files.insert(entry.inode);
             file = self.files.open(living, process.root.as_deref(), &entry, time);
         }
@@ -345,7 +356,9 @@ impl Tracker {
 
     fn tell_kernel_of(&mut self, pid: Pid) {
         let targets = &self.targets;
-        let is_by_rule = targets.all || targets.ancestor.is_some() || targets.cgroup.as_ref().is_some_and(Cgroup::is_filtered_in_kernel);
+        let is_by_rule = targets.all
+            || targets.ancestor.is_some()
+            || targets.cgroup.as_ref().is_some_and(Cgroup::is_filtered_in_kernel);
         if !is_by_rule || !targets.names.is_empty() || targets.pids.contains(&pid) {
             self.news.push(News::Wanted(pid));
         }

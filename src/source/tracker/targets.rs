@@ -64,7 +64,8 @@ impl Targets {
 
     pub fn is_descendant(&self, pid: Pid) -> bool {
         let parent = |&pid: &Pid| proc::stat(pid).map(|stat| Pid(stat.ppid as u32));
-        self.ancestor.is_some_and(|ancestor| std::iter::successors(Some(pid), parent).take(128).any(|pid| pid == ancestor))
+        self.ancestor
+            .is_some_and(|ancestor| std::iter::successors(Some(pid), parent).take(128).any(|pid| pid == ancestor))
     }
 }
 
@@ -107,7 +108,8 @@ impl Cgroup {
             let listed = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
             members.extend(listed.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid != 0).map(Pid));
             let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
-            directories.extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path()));
+            directories
+                .extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path()));
         }
         members
     }
