@@ -81,7 +81,6 @@ fn report_error(error: &anyhow::Error) -> ExitCode {
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Some(Command::Check(args)) => check::run(&args),
-        None => Ok(ExitCode::SUCCESS),
         None => record::run(cli.record),
         Some(Command::Replay(args)) => record::replay(args),
     }
