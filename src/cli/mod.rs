@@ -1,7 +1,11 @@
 //! Arguments and wording. Messages go to stderr and results to stdout.
 
 mod check;
+mod columns;
+mod counters;
 mod internal;
+mod profiles;
+mod ps;
 mod record;
 mod summary;
 mod units;
@@ -41,6 +45,12 @@ struct Cli {
 enum Command {
     /// Say what a recording on this host would get, and how to fix what it would lack
     Check(check::Args),
+    /// List the .NET processes, and how the events of each would arrive
+    Ps(ps::Args),
+    /// List the values of --profile and --clrevents
+    ListProfiles,
+    /// Show a .NET process's Meters and EventCounters live
+    Counters(counters::Args),
     /// Run a captured stream of records through the pipeline again
     #[command(hide = true)]
     Replay(record::ReplayArgs),
@@ -81,6 +91,9 @@ fn report_error(error: &anyhow::Error) -> ExitCode {
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Some(Command::Check(args)) => check::run(&args),
+        Some(Command::Ps(args)) => ps::run(&args),
+        Some(Command::ListProfiles) => profiles::run(),
+        Some(Command::Counters(args)) => counters::run(&args),
         None => record::run(cli.record),
         Some(Command::Replay(args)) => record::replay(args),
     }

@@ -70,6 +70,14 @@ impl CodeEvent {
     }
 }
 
+/// Whether this event unloads the core library. A runtime that exits says so first, and then the
+/// same of every other module, although their code stays in place and its threads run on.
+pub fn announces_exit(schema: &EventSchema, payload: &[u8]) -> bool {
+    let path = || Cursor::new(payload.get(24..)?).utf16z();
+    (schema.provider.as_str(), schema.id) == (CLR_PROVIDER, MODULE_UNLOAD)
+        && path().is_some_and(|path| path.trim_end_matches(".dll").ends_with("System.Private.CoreLib"))
+}
+
 /// The version of one of the CLR's method events, whose versions 1 and 2 are mixed under one id.
 pub fn method_event_version(id: u32, payload: &[u8]) -> Option<u8> {
     let mut fields = Cursor::new(payload);
@@ -125,6 +133,10 @@ fn without_il_words(mut text: &str) -> String {
             text = rest;
         } else if let Some(rest) = starts(&["required_modifier ", "optional_modifier "]) {
             text = rest.split_once(' ').map_or("", |(_modifier, modified)| modified);
+        } else if let Some((name, rest)) = starts(&["pMT: "]).and_then(|rest| enclosed(rest.split_once('<')?.1)) {
+            // A dynamic method's signature can give a type as its address, with the name in angle brackets.
+            out.push_str(name);
+            text = rest;
         } else {
             let (word, rest) = text.split_at(text.find([',', '<', '[', '(', ' ']).map_or(text.len(), |end| end + 1));
             out.push_str(word);
@@ -132,6 +144,15 @@ fn without_il_words(mut text: &str) -> String {
         }
     }
     out
+}
+
+/// Splits a text at the `>` that closes a `<` just before it.
+fn enclosed(text: &str) -> Option<(&str, &str)> {
+    let mut depth = 1;
+    text.split_once(|c| {
+        depth += i32::from(c == '<') - i32::from(c == '>');
+        depth == 0
+    })
 }
 
 fn shortened(mut text: String) -> String {
@@ -147,6 +168,7 @@ pub fn fuzz(data: &[u8]) {
     for id in CODE_EVENT_IDS {
         method_event_version(id, data);
         let schema = EventSchema { provider: CLR_PROVIDER.into(), id, ..EventSchema::default() };
+        announces_exit(&schema, data);
         if let Some(CodeEvent::MethodLoaded(method)) = CodeEvent::decode(&schema, data) {
             assert!(method.name.len() < 4 * MAX_PART_BYTES);
         }
@@ -181,6 +203,7 @@ mod tests {
         assert_eq!(name(JITTED | 4 << 7, ["N.T", ".ctor", signature]), "N.T..ctor(A.Subclass ,B`1<C>&,int32&)[Tier1]");
         assert_eq!(name(JITTED | 3 << 7, ["T", "M", "method void *(int32)  ()"]), "T.M()[Tier0]");
         assert_eq!(name(JITTED, ["T", "M", "void  (method void *(class X))"]), "T.M(method void *(X))");
+        assert_eq!(name(DYNAMIC, ["T", "M", "void  (pMT: 0x7fa6<A+<>c>,int32)"]), "T.M(A+<>c,int32)");
         assert_eq!(name(HELPER, ["", "@WriteBarrier", ""]), "@WriteBarrier");
     }
 

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use super::provider::{Level, METRICS_PROVIDER, Provider, SelectionError, proper_case};
+use crate::model::EventSchema;
 
 /// Before a name, this asks for the EventCounters even where a Meter has the same name.
 const EVENT_COUNTERS_PREFIX: &str = "EventCounters\\";
@@ -43,6 +44,11 @@ impl CounterFilter {
         self.0.iter().any(|known| known.name.eq_ignore_ascii_case(group) && (known.counters.is_empty() || lists(known)))
     }
 
+    /// Whether all of a Meter by this name was asked for, rather than EventCounters or some by name.
+    pub fn wants_whole_meter(&self, name: &str) -> bool {
+        self.0.iter().filter(|group| group.name == name).all(|group| group.may_be_meter && group.counters.is_empty())
+    }
+
     /// The providers that report these counters once a second.
     pub fn providers(&self) -> Vec<Provider> {
         // Counters pass at any level, and the lowest keeps the source's other events out.
@@ -65,6 +71,20 @@ impl CounterFilter {
             );
         }
         providers
+    }
+}
+
+/// What an event of the metrics provider says is missing from the counters, if that is its purpose.
+pub fn metrics_complaint(schema: &EventSchema) -> Option<&'static str> {
+    match schema.name.as_str() {
+        _ if schema.provider != METRICS_PROVIDER => None,
+        "MultipleSessionsNotSupportedError" | "MultipleSessionsConfiguredIncorrectlyError" => {
+            Some("its Meters are missing, as another tool reads them with other settings")
+        }
+        "TimeSeriesLimitReached" => Some("some Meter values are missing, as it has over 1,000 series"),
+        "HistogramLimitReached" => Some("some Meter values are missing, as it has over 20 histograms"),
+        "ObservableInstrumentCallbackError" => Some("some Meter values are missing, as the code that gives them threw"),
+        _ => None,
     }
 }
 

@@ -45,7 +45,7 @@ impl Profile {
         match self {
             Profile::DotnetCommon => "GCs, exceptions, the thread pool, assembly loads and JIT compilation",
             Profile::CpuSampling => "On-CPU samples with whole stacks",
-            Profile::ThreadTime => "Each wait, with its length and its stack",
+            Profile::ThreadTime => "Each wait with its length and stack, and the GC, lock and thread pool events",
             Profile::GcVerbose => "GCs, sampled allocations with their stacks, and exceptions",
             Profile::GcCollect => "GCs alone, at very low cost",
             Profile::Database => {
@@ -57,7 +57,9 @@ impl Profile {
     pub fn providers(self) -> Vec<Provider> {
         let clr = |keywords, level| Provider::new(CLR_PROVIDER, keywords, level);
         match self {
-            Profile::CpuSampling | Profile::ThreadTime => Vec::new(),
+            Profile::CpuSampling => Vec::new(),
+            // GCs, contention and the thread pool, which explain many waits.
+            Profile::ThreadTime => vec![clr(0x1_4001, Level::INFORMATIONAL)],
             Profile::DotnetCommon => vec![clr(0x10_0003_801d, Level::INFORMATIONAL)],
             Profile::GcVerbose => vec![clr(0x8003, Level::VERBOSE)],
             Profile::GcCollect => {

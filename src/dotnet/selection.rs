@@ -108,7 +108,7 @@ mod tests {
     fn profiles_and_keywords_add_up_in_any_case() {
         let selection = parse(" GC-Collect , Thread-Time,gc-verbose,", "", "Contention + JIT", "").unwrap();
         assert!(selection.thread_time && !selection.cpu_sampling);
-        assert_eq!(shown(&selection), ["CLR:0xc013:5", "CLRPrivate:0x1:4"]);
+        assert_eq!(shown(&selection), ["CLR:0x1c013:5", "CLRPrivate:0x1:4"]);
     }
 
     #[test]

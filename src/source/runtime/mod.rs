@@ -4,6 +4,7 @@
 //! garbage delays no other. Only this module watches the clock, and it measures silence.
 
 mod attach;
+pub mod counters;
 mod headroom;
 mod link;
 mod route;

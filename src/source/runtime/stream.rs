@@ -7,9 +7,9 @@ use std::io::BufReader;
 
 use super::Shared;
 use super::link::{Link, Phase};
-use crate::dotnet::code_events::CodeEvent;
+use crate::dotnet::code_events::{CodeEvent, announces_exit};
 use crate::dotnet::user_event::CLR_EVENTS_WITH_STACKS;
-use crate::dotnet::{CLR_PROVIDER, Provider, Session};
+use crate::dotnet::{CLR_PROVIDER, Provider, Session, metrics_complaint};
 use crate::model::{EventSchema, Loss, Timestamp};
 use crate::nettrace::reader::{self, Block, ReadError, Reader};
 use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, UCOLLECT, UNIVERSAL_EVENTS, UNIVERSAL_SYSTEM};
@@ -59,7 +59,7 @@ pub fn read_live(session: &Session, content: Content, shared: &Shared, link: &Li
 
 pub fn read(session: &Session, content: Content, shared: &Shared, link: &Link) -> Outcome {
     let clock_offset = clock::monotonic_offset(link.pid);
-    let mut stream = Stream { content, shared, link, clock_offset, wanted: Vec::new(), lost: 0 };
+    let mut stream = Stream { content, shared, link, clock_offset, wanted: Vec::new(), is_exiting: false, lost: 0 };
     let end = stream.pump(session);
     if end.is_err() {
         session.abandon();
@@ -75,6 +75,7 @@ struct Stream<'a> {
     clock_offset: i64,
     /// By schema index: whether its events were asked for, once that is known.
     wanted: Vec<Option<bool>>,
+    is_exiting: bool,
     lost: u64,
 }
 
@@ -103,7 +104,11 @@ impl Stream<'_> {
         let time = Timestamp(event.ticks.wrapping_add_signed(self.clock_offset.wrapping_neg()));
         let about_code = |time| Some(Record::about(self.link.pid, time, Body::Runtime(code_change(event)?)));
         match self.content {
-            Content::Names => about_code(time),
+            Content::Names => {
+                self.is_exiting |= announces_exit(event.schema, event.payload);
+                let is_unload = |it: &Record| matches!(it.body, Body::Runtime(RuntimeChange::ModuleUnloaded { .. }));
+                about_code(time).filter(|record| !(self.is_exiting && is_unload(record)))
+            }
             Content::Rundown => about_code(Timestamp(0)),
             Content::Events => self.is_wanted(event).then(|| {
                 let (schema, payload, activity) = (event.schema.clone(), event.payload.to_vec(), event.activity);
@@ -123,6 +128,9 @@ impl Stream<'_> {
             self.wanted.resize(event.schema_index + 1, None);
         }
         *self.wanted[event.schema_index].get_or_insert_with(|| {
+            if let Some(complaint) = metrics_complaint(event.schema) {
+                self.shared.tally.note(self.link, complaint.to_owned());
+            }
             let asked_by = asked_by(self.shared.plan.providers(), event.schema);
             asked_by.inspect(|provider| self.shared.tally.saw_event_of(&provider.name)).is_some()
         })

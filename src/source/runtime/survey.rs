@@ -64,7 +64,7 @@ fn ask(pid: Pid, hangup: Arc<Hangup>) -> Result<ProcessInfo, String> {
 }
 
 /// `None` if the process shows none. Otherwise the version that its mappings give, which may be empty.
-fn signs_of_a_runtime(pid: Pid) -> Option<String> {
+pub fn signs_of_a_runtime(pid: Pid) -> Option<String> {
     let mut is_mapped = false;
     let maps = std::fs::File::open(format!("/proc/{pid}/maps")).into_iter();
     for line in maps.flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok)) {

@@ -105,7 +105,7 @@ impl Descriptions {
             match notice {
                 Notice::SessionStarts(pid) => drop(self.processes.insert(pid, Described::default())),
                 Notice::ProcessEnded(pid) => {
-                    drop(self.processes.entry(pid).and_modify(|it| it.rounds_since_end = Some(0)))
+                    self.processes.entry(pid).and_modify(|process| process.rounds_since_end = Some(0));
                 }
             }
         }
