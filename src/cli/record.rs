@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::bail;
 use clap::{ArgAction, Args, value_parser};
 
 use super::summary::{Terminal, print_summary};
 use super::{UsageError, report_error, units};
 use crate::dotnet::Selection;
 use crate::model::Pid;
+use crate::session::check::{Status, preflight};
 use crate::session::launch::Launch;
 use crate::session::{self, Observer, OutputPlan, Plan};
 use crate::source::runtime::Transport;
@@ -137,6 +139,7 @@ pub fn run(args: RecordArgs) -> anyhow::Result<ExitCode> {
     let command = args.launched.clone();
     let plan = args.into_plan()?;
     let mut terminal = Terminal::new(&plan, !command.is_empty());
+    run_preflight(&mut terminal)?;
     warn_of_frequency(&plan, &mut terminal);
     let mut launch = (!command.is_empty()).then(|| Launch::prepare(&command)).transpose()?;
     let recorded = session::record(plan, launch.as_mut(), &mut terminal).and_then(|mut summary| {
@@ -152,6 +155,19 @@ pub fn run(args: RecordArgs) -> anyhow::Result<ExitCode> {
             Ok(status)
         }
     }
+}
+
+/// Fails if nothing could be recorded.
+pub fn run_preflight(observer: &mut dyn Observer) -> anyhow::Result<()> {
+    for check in preflight() {
+        let text = format!("{}\nfix: {}", check.detail, check.fix.unwrap_or_default());
+        match check.status {
+            Status::Fail => bail!(text),
+            Status::Warn => observer.warn(&text),
+            Status::Ok => {}
+        }
+    }
+    Ok(())
 }
 
 fn warn_of_frequency(plan: &Plan, observer: &mut dyn Observer) {
