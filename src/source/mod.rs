@@ -7,3 +7,5 @@ pub mod sampler;
 pub mod side_band;
 pub mod tracepoints;
 pub mod tracker;
+#[cfg(any(test, fuzzing))]
+pub mod kernel_fuzz;

@@ -7,3 +7,6 @@ mod walk;
 
 pub use mirror::Mirror;
 pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Step, Walk};
+
+#[cfg(test)]
+mod tests;

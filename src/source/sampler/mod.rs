@@ -1,7 +1,7 @@
 //! On-CPU samples and waits, from BPF or else from perf's own copy of the stack.
 
 mod bpf;
-mod message;
+pub(super) mod message;
 
 use std::os::fd::{AsFd, BorrowedFd};
 

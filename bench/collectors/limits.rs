@@ -1,0 +1,98 @@
+//! How far ucollect goes: high rates, replay, many context switches and large files.
+
+use std::fs;
+use std::time::Instant;
+
+use super::{Spread, counters, load_program, rounds};
+use crate::support::*;
+
+/// Records the sandbox for a while, and returns the summary.
+fn record(flags: &str, environment: &str) -> String {
+    let _ = fs::remove_file("capture");
+    sh(&format!("{environment} {} --all --force -o out.nettrace {flags} 2>&1", ucollect_path().display()))
+}
+
+fn row_of<'a>(summary: &'a str, label: &str) -> &'a str {
+    summary.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap().trim()
+}
+
+fn two_busy_processes() -> [Process; 2] {
+    [shop(), Process::spawn(cmd![native("split.c"), 600, 40, 256])]
+}
+
+#[test]
+fn high_frequency() {
+    isolated_alone(|| {
+        let _workloads = two_busy_processes();
+        let summary = record("--profile cpu-sampling --frequency 10000 --duration 10s", "");
+        println!("At 10,000 Hz: {}; {}", row_of(&summary, "samples"), row_of(&summary, "cost"));
+    });
+}
+
+#[test]
+fn replay_throughput() {
+    isolated_alone(|| {
+        let workloads = two_busy_processes();
+        record("--profile cpu-sampling --frequency 10000 --duration 10s", "UCOLLECT_CAPTURE=capture");
+        drop(workloads);
+        let replay = |round: usize| {
+            let mut replay = cmd!["taskset", "-c", 0, ucollect_path(), "replay", "capture", "-o", format!("{round}.nettrace")];
+            let figures: serde_json::Value = serde_json::from_str(&run(&mut replay).success()).unwrap();
+            figures["samples"].as_f64().unwrap() / figures["cpu_seconds"].as_f64().unwrap()
+        };
+        println!("Replay on one core: {:.0} samples a second", Spread::of((0..rounds()).map(replay)));
+    });
+}
+
+#[test]
+fn context_switches() {
+    isolated_alone(|| {
+        // On one CPU, each round is two switches of 10 µs each.
+        let workload = Process::ready(cmd!["taskset", "-c", 0, native("ping_pong.c"), 7000]);
+        let switches_a_second = || {
+            let (before, start) = (counters("rounds")[0], Instant::now());
+            sleep(2.0);
+            2.0 * (counters("rounds")[0] - before) / start.elapsed().as_secs_f64()
+        };
+        let measure = |_| {
+            let unobserved = switches_a_second();
+            let mut recording = Recording::start(args!["--force", "-p", workload.pid(), "--profile", "thread-time"]);
+            sleep(1.0);
+            let cpu_before = recording.cpu_seconds();
+            let (observed, cpu) = (switches_a_second(), recording.cpu_seconds() - cpu_before);
+            recording.signal(Signal::SIGINT);
+            assert_eq!(recording.wait(), 0);
+            [unobserved, 100.0 * (1.0 - observed / unobserved), 1e9 / observed - 1e9 / unobserved, 50.0 * cpu]
+        };
+        let rows: Vec<[f64; 4]> = (0..rounds()).map(measure).collect();
+        let [rate, slowdown, each, cpu] = [0, 1, 2, 3].map(|column| Spread::of(rows.iter().map(|row| row[column])));
+        println!("thread-time at {rate:.0} switches a second: {slowdown:.1}% slower, {each:.0} ns a switch, collector {cpu:.1}% of a CPU");
+    });
+}
+
+#[test]
+fn reading() {
+    isolated_alone(|| {
+        let workloads = (shop(), Process::ready(cmd![load_program(), "threads", 4, 40]));
+        let summary = record("--profile cpu-sampling --frequency 20000 --duration 30s", "");
+        drop(workloads);
+        let mut judge = Managed::new("../../bench/collectors/CountRows", 10);
+        for library in ["Tracing.TraceEvent", "FastSerialization"] {
+            judge = judge.reference(cache().join(format!("diagnostics/Microsoft.Diagnostics.{library}.dll")));
+        }
+        let judge = judge.build();
+        let measure = |_| {
+            let start = Instant::now();
+            run(ucollect(["report", "out.nettrace"])).success();
+            let ours = start.elapsed().as_secs_f64();
+            let theirs = |mode| run(judge.command(["out.nettrace", mode])).success().trim().rsplit(' ').next().unwrap().parse().unwrap();
+            [ours, theirs("stream"), theirs("stacks")]
+        };
+        let rows: Vec<[f64; 3]> = (0..rounds()).map(measure).collect();
+        let [ours, stream, stacks] = [0, 1, 2].map(|column| Spread::of(rows.iter().map(|row| row[column])));
+        println!("Reading a file of {}", row_of(&summary, "samples"));
+        println!("  ucollect report {ours} s");
+        println!("  TraceEvent, with stacks and names {stacks} s: {:.1} times as long", stacks.median() / ours.median());
+        println!("  TraceEvent, events alone {stream} s: {:.1} times as long", stream.median() / ours.median());
+    });
+}

@@ -1,0 +1,47 @@
+//! What a recording costs, beside the peer's engine and perf. `scripts/bench` runs it: see `docs/performance.md`.
+
+mod limits;
+mod side_by_side;
+#[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
+#[path = "../../tests/e2e/support/mod.rs"]
+mod support;
+
+use support::*;
+
+fn rounds() -> usize {
+    std::env::var("ROUNDS").map_or(5, |rounds| rounds.parse().unwrap())
+}
+
+fn load_program() -> std::path::PathBuf {
+    native("../../bench/collectors/load.c")
+}
+
+/// The numbers that a workload keeps in a mapped file.
+fn counters(file: &str) -> Vec<f64> {
+    std::fs::read(file).unwrap().as_chunks::<8>().0.iter().map(|word| u64::from_ne_bytes(*word) as f64).collect()
+}
+
+/// One figure, over the rounds.
+struct Spread(Vec<f64>);
+
+impl Spread {
+    fn of(values: impl IntoIterator<Item = f64>) -> Spread {
+        let mut values: Vec<f64> = values.into_iter().collect();
+        values.sort_by(f64::total_cmp);
+        Spread(values)
+    }
+
+    fn median(&self) -> f64 {
+        (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
+    }
+}
+
+impl std::fmt::Display for Spread {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let digits = out.precision().unwrap_or(2);
+        match (self.median(), self.0[0], self.0[self.0.len() - 1]) {
+            (median, ..) if median.is_nan() => write!(out, "-"),
+            (median, least, most) => write!(out, "{median:.digits$} ({least:.digits$}-{most:.digits$})"),
+        }
+    }
+}
