@@ -6,6 +6,7 @@ pub use crate::dotnet::ipc::fuzz as ipc;
 pub use crate::dotnet::selection::fuzz as selection;
 pub use crate::dotnet::user_event::fuzz as user_event;
 pub use crate::nettrace::reader::fuzz as nettrace;
+pub use crate::source::kernel_fuzz::fuzz as kernel_records;
 pub use crate::source::tracepoints::format::fuzz as tracepoint_format;
 pub use crate::symbols::kernel::fuzz as kernel_symbols;
 pub use crate::symbols::perf_map::fuzz as perf_map;

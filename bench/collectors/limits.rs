@@ -36,7 +36,8 @@ fn replay_throughput() {
         record("--profile cpu-sampling --frequency 10000 --duration 10s", "UCOLLECT_CAPTURE=capture");
         drop(workloads);
         let replay = |round: usize| {
-            let mut replay = cmd!["taskset", "-c", 0, ucollect_path(), "replay", "capture", "-o", format!("{round}.nettrace")];
+            let mut replay =
+                cmd!["taskset", "-c", 0, ucollect_path(), "replay", "capture", "-o", format!("{round}.nettrace")];
             let figures: serde_json::Value = serde_json::from_str(&run(&mut replay).success()).unwrap();
             figures["samples"].as_f64().unwrap() / figures["cpu_seconds"].as_f64().unwrap()
         };
@@ -66,7 +67,9 @@ fn context_switches() {
         };
         let rows: Vec<[f64; 4]> = (0..rounds()).map(measure).collect();
         let [rate, slowdown, each, cpu] = [0, 1, 2, 3].map(|column| Spread::of(rows.iter().map(|row| row[column])));
-        println!("thread-time at {rate:.0} switches a second: {slowdown:.1}% slower, {each:.0} ns a switch, collector {cpu:.1}% of a CPU");
+        println!(
+            "thread-time at {rate:.0} switches a second: {slowdown:.1}% slower, {each:.0} ns a switch, collector {cpu:.1}% of a CPU"
+        );
     });
 }
 
@@ -85,14 +88,19 @@ fn reading() {
             let start = Instant::now();
             run(ucollect(["report", "out.nettrace"])).success();
             let ours = start.elapsed().as_secs_f64();
-            let theirs = |mode| run(judge.command(["out.nettrace", mode])).success().trim().rsplit(' ').next().unwrap().parse().unwrap();
+            let theirs = |mode| {
+                run(judge.command(["out.nettrace", mode])).success().trim().rsplit(' ').next().unwrap().parse().unwrap()
+            };
             [ours, theirs("stream"), theirs("stacks")]
         };
         let rows: Vec<[f64; 3]> = (0..rounds()).map(measure).collect();
         let [ours, stream, stacks] = [0, 1, 2].map(|column| Spread::of(rows.iter().map(|row| row[column])));
         println!("Reading a file of {}", row_of(&summary, "samples"));
         println!("  ucollect report {ours} s");
-        println!("  TraceEvent, with stacks and names {stacks} s: {:.1} times as long", stacks.median() / ours.median());
+        println!(
+            "  TraceEvent, with stacks and names {stacks} s: {:.1} times as long",
+            stacks.median() / ours.median()
+        );
         println!("  TraceEvent, events alone {stream} s: {:.1} times as long", stream.median() / ours.median());
     });
 }

@@ -37,3 +37,6 @@ pub const MARKER_MAPPING: &str = "[ucollect]";
 pub const DOTNET_CODE_MAPPING: &str = "[dotnet]";
 /// Holds the generated code of other runtimes.
 pub const JIT_MAPPING: &str = "[jit]";
+
+/// Stands for `/` in the name of a process.
+pub const NAME_SLASH: &str = "\u{2215}";

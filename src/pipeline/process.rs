@@ -10,6 +10,7 @@ use super::stacks::NodeId;
 use super::tally::Busy;
 use super::trace::{PerEpoch, Trace, Value};
 use crate::model::{Pid, Tid, Timestamp};
+use crate::nettrace::vocabulary::NAME_SLASH;
 use crate::nettrace::writer::ThreadIndex;
 use crate::process::{CodeMap, ProcessInfo, RuntimeChange};
 use crate::symbols::PerfMap;
@@ -158,11 +159,13 @@ impl Process {
             let is_created = is_new && (shift > 0 || self.born.is_some_and(|born| born >= trace.start));
             let schema = if is_created { trace.own.process_create } else { trace.own.existing_process };
             let ProcessInfo { own_pid, cgroup, container, .. } = &self.info;
+            // TraceEvent takes the name for a path, and would call `ksoftirqd/0` "0".
+            let name = self.name().replace('/', NAME_SLASH);
             let own_pid = if *own_pid == 0 { self.pid.0 } else { *own_pid };
             trace.write(
                 schema,
                 thread,
-                &[Value::Number(own_pid.into()), Value::Utf8(self.name()), Value::Utf8(container)],
+                &[Value::Number(own_pid.into()), Value::Utf8(&name), Value::Utf8(container)],
             );
             let facts = [cgroup, container, &self.entry_assembly, &self.runtime_version];
             trace.write(trace.own.process_info, thread, &facts.map(|text| Value::Utf16(text)));

@@ -58,14 +58,20 @@ impl Thread {
             sp -= frame_size(pair[1]);
         }
         let mut registers = Registers::default();
-        [(Register::IP, chain[chain.len() - 1]), (Register::SP, sp), (Register::FP, fp)].map(|(it, to)| registers.set(it, to));
+        [(Register::IP, chain[chain.len() - 1]), (Register::SP, sp), (Register::FP, fp)]
+            .map(|(it, to)| registers.set(it, to));
         registers
     }
 
     fn change(&mut self, sp: u64) -> StackChange {
         self.sequence += 1;
         let range = sp / CHUNK * CHUNK..TOP;
-        let mut change = StackChange { sequence: self.sequence, is_fresh: self.sequence == 1, range: range.clone(), ..Default::default() };
+        let mut change = StackChange {
+            sequence: self.sequence,
+            is_fresh: self.sequence == 1,
+            range: range.clone(),
+            ..Default::default()
+        };
         self.sent = self.sent.split_off(&range.start);
         for (index, start) in range.step_by(CHUNK as usize).enumerate() {
             let word = |at| self.words.get(&at).copied().unwrap_or(0_u64).to_ne_bytes();

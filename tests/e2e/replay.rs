@@ -16,7 +16,8 @@ fn a_replay_by_another_user_gives_the_stacks_of_the_recording() {
 
         // Kernel addresses are hidden from that user.
         let user_stacks = |path: &str| -> Vec<Vec<String>> {
-            let in_user = |row: &&Event| row.stack.iter().filter(|frame| !frame.starts_with("vmlinux!")).cloned().collect();
+            let in_user =
+                |row: &&Event| row.stack.iter().filter(|frame| !frame.starts_with("vmlinux!")).cloned().collect();
             Trace::read(path).samples(pid).iter().map(in_user).collect()
         };
         let again = user_stacks("open/again.nettrace");

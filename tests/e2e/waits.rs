@@ -6,7 +6,8 @@ const CSWITCH: &str = "Universal.Events/cswitch";
 
 /// A row's nanoseconds off the CPU, those of them spent runnable, and the waits that it stands for.
 fn figures(row: &Event) -> [f64; 3] {
-    let mut bytes = (0..row.raw.len()).step_by(2).map(|at| u8::from_str_radix(&row.raw[at..at + 2], 16).unwrap());
+    let raw = row.raw.as_deref().unwrap();
+    let mut bytes = (0..raw.len()).step_by(2).map(|at| u8::from_str_radix(&raw[at..at + 2], 16).unwrap());
     std::array::from_fn(|_| {
         let (mut value, mut scale) = (0.0, 1.0);
         for byte in bytes.by_ref() {
@@ -37,7 +38,7 @@ fn many_short_waits_are_thinned_and_keep_their_weight() {
         let rounds = rounds() - before;
         let trace = recording.stop();
 
-        let pong = trace.named(CSWITCH).through(&["pong"]);
+        let pong = trace.named(CSWITCH).through(&["!pong"]);
         assert_within("rows for each wait", pong.len() as f64 / rounds, ..0.25);
         assert_within("weighed waits for each round", total(&pong, 2) / rounds, 0.85..1.6);
         // A quiet thread beside them loses nothing.
@@ -65,7 +66,7 @@ fn waiting_for_a_cpu_is_told_from_being_blocked() {
         let asleep = trace.named(CSWITCH).of(sleeper.pid());
         assert_eq!((asleep.len(), total(&asleep, 1)), (1, 0.0));
         assert_within("seconds asleep", total(&asleep, 0) / 1e9, 1.0..);
-        asleep.assert_share(&["__libc_start_main", "nanosleep", "schedule"], 100.0..);
+        asleep.assert_share(&["__libc_start_main", "nanosleep", "do_syscall_64"], 100.0..);
         assert_eq!(trace.samples(sleeper.pid()).len(), 0);
         trace.named(CSWITCH).assert_percent("our own hook", |stack| stack.through(&["bpf_trace_run"]), ..0.5);
     });
@@ -92,10 +93,14 @@ fn managed_threads_that_never_wake_are_in_every_rotated_file() {
 #[test]
 fn waits_are_recorded_on_the_guest_s_older_kernel() {
     in_guest(|| {
-        let workload = Process::ready(cmd![native("ping_pong.c"), 3_000_000]);
+        let workload = Process::ready(cmd![native("ping_pong.c"), 3_000_000].current_dir("/tmp"));
         let sleeper = Process::spawn(cmd!["sleep", 600]);
         let trace = Recording::start(args!["--all", "--profile", "thread-time", "--duration", "2s"]).finish(0);
-        assert_within("naps", trace.named(CSWITCH).of(workload.pid()).through(&["napper", "nanosleep"]).len() as f64, 10.0..);
+        assert_within(
+            "naps",
+            trace.named(CSWITCH).of(workload.pid()).through(&["napper", "nanosleep"]).len() as f64,
+            10.0..,
+        );
         assert_eq!(trace.named(CSWITCH).of(sleeper.pid()).through(&["__libc_start_main", "nanosleep"]).len(), 1);
     });
 }

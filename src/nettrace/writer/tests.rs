@@ -20,7 +20,8 @@ struct Seen {
 
 fn encoder() -> (Encoder, SchemaId) {
     let wall_time = UNIX_EPOCH + Duration::from_millis(1_709_210_096_789);
-    let mut encoder = Encoder::new(&Header { start: Timestamp(0), wall_time, keys: vec![("Host".into(), "é".into())] });
+    let mut encoder =
+        Encoder::new(&Header { start: Timestamp(0), wall_time, keys: vec![("Host".into(), "é".into())] });
     let schema = encoder.define_schema(&EventSchema { provider: "P".into(), ..Default::default() }).unwrap();
     (encoder, schema)
 }
