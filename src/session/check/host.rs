@@ -62,8 +62,8 @@ pub fn processes() -> Check {
 pub fn open_files() -> Check {
     const ID: &str = "open_files";
     let cpus = online_cpus().map_or(1, |cpus| cpus.len()) as u64;
-    // Each CPU has a timer and two buffers. Binaries, .NET sessions and events need the rest.
-    let (least, ample) = (16 + 3 * cpus, 512 + 8 * cpus);
+    // Each CPU has a timer and its buffers. Binaries, .NET sessions and events need the rest.
+    let (least, ample) = (48 + 4 * cpus, 512 + 8 * cpus);
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(ample, |(_, hard)| hard);
     let fix = format!("raise it with `ulimit -n {}`", ample.next_power_of_two());
     if limit < least {

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use super::host::Lockdown;
 use super::privileges::{BPF, PERFMON, Privileges};
 use super::{Check, Status, cause_and_fix, sysctl};
+use crate::source::sampler;
 use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger, online_cpus};
 
 const PERF_ID: &str = "perf_events";
@@ -41,10 +42,7 @@ pub fn perf_events(outcome: &io::Result<Buffers>, privileges: &Privileges) -> Ch
         Err(error) => perf_refused(error, privileges),
         Ok(Buffers { cpus, bytes_each }) if *bytes_each < BUFFER_BYTES => Check::warn(
             PERF_ID,
-            format!(
-                "the limit on locked memory leaves {} KiB of buffer a CPU, so samples may be lost",
-                bytes_each >> 10
-            ),
+            format!("the limit on locked memory leaves {} KiB of buffer a CPU, so samples may be lost", bytes_each >> 10),
             format!("grant CAP_IPC_LOCK, or raise the limit with `ulimit -l {}`", (cpus * 8 * BUFFER_BYTES) >> 10),
         ),
         Ok(Buffers { cpus: 1, .. }) => Check::ok(PERF_ID, "the one online CPU can be sampled"),
@@ -57,8 +55,7 @@ pub fn perf_refused(error: &io::Error, privileges: &Privileges) -> Check {
     let (cause, fix): (String, String) = match (error.raw_os_error(), paranoia) {
         (Some(libc::ENOSYS | libc::EPERM), Some(_)) if privileges.has_seccomp_filter => (
             "a seccomp filter refuses perf_event_open".into(),
-            "allow it in the profile; in a container, with --cap-add PERFMON or --security-opt seccomp=unconfined"
-                .into(),
+            "allow it in the profile; in a container, with --cap-add PERFMON or --security-opt seccomp=unconfined".into(),
         ),
         (Some(libc::ENOSYS | libc::ENOENT | libc::ENODEV), None) => (
             "this kernel has no perf events".into(),
@@ -88,12 +85,26 @@ pub fn btf() -> Check {
     const MAGIC: u16 = 0xeb9f;
     let mut magic = [0; 2];
     let cause = match File::open(PATH).and_then(|mut file| file.read_exact(&mut magic)) {
-        Ok(()) if u16::from_ne_bytes(magic) == MAGIC => {
-            return Check::ok("btf", format!("{PATH} describes the kernel"));
-        }
+        Ok(()) if u16::from_ne_bytes(magic) == MAGIC => return Check::ok("btf", format!("{PATH} describes the kernel")),
         Ok(()) => format!("{PATH} is not BTF"),
         Err(error) if error.kind() == io::ErrorKind::NotFound => format!("there is no {PATH}"),
         Err(error) => format!("{PATH} cannot be read: {error}"),
     };
     Check::warn("btf", cause, "boot a kernel with CONFIG_DEBUG_INFO_BTF; in a container, mount /sys/kernel/btf")
+}
+
+pub fn bpf(privileges: &Privileges, lockdown: Lockdown, btf: &Check) -> Check {
+    let Err(error) = sampler::probe_bpf() else {
+        return Check::ok("bpf", "the sampler loads, so deep stacks are whole");
+    };
+    let (cause, fix) = if lockdown == Lockdown::Confidentiality {
+        ("lockdown keeps BPF from reading the kernel".into(), Lockdown::FIX.into())
+    } else if !privileges.has(BPF) || !privileges.has(PERFMON) {
+        ("loading the sampler needs CAP_BPF and CAP_PERFMON".into(), "run as root on the host, or grant both".into())
+    } else if btf.status != Status::Ok {
+        ("the sampler cannot load without BTF".into(), btf.fix.clone().unwrap_or_default())
+    } else {
+        cause_and_fix(&error, "boot Linux 5.17 or later, with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS")
+    };
+    Check::warn("bpf", format!("{cause}; perf's stack copy is used, which costs more and cuts deep stacks"), fix)
 }
