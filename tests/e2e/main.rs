@@ -17,3 +17,8 @@ mod sampling;
 mod targets;
 mod terminal;
 mod waits;
+mod check;
+mod launch;
+mod package;
+mod restricted;
+mod tracepoints;

@@ -2,6 +2,7 @@
 
 mod call_graph;
 mod cgroup;
+mod checks;
 mod common;
 mod host;
 mod process;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use call_graph::CallGraph;
 pub use cgroup::Cgroup;
+pub use checks::{Checks, NOBODY, with_capabilities};
 pub use common::*;
 pub use nix::sys::signal::Signal;
 pub use process::{Finished, Process, Word, run, sh};
