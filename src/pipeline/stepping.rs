@@ -20,22 +20,19 @@ impl Stepper<'_> {
     fn find_step(&mut self, site: Site) -> Result<Step, Miss> {
         let process = &*self.process;
         let mapping = process.code.mapping(site.instruction()).ok_or(Miss::Unmapped)?;
-        let exact = if mapping.kind != MappingKind::Generated {
+        let found = if mapping.kind != MappingKind::Generated {
             let binary = self.library.binaries.get(mapping, process.info.root.as_ref(), self.now);
             binary.and_then(|binary| rules::for_binary(binary, mapping.file_offset(site.address), site.position))
         } else if let Some(loaded) = process.code.method(site.instruction()) {
             let unwind = self.library.jit.get(process.pid, &loaded.method, loaded.loaded, mapping.memory.as_deref());
             let offset = (site.address - loaded.method.start) as u32;
-            unwind.and_then(|unwind| unwind.rule(offset, site.position)).map(Rule::Frame)
+            unwind.and_then(|unwind| unwind.rule(offset, site.position)).map(Rule::Frame).map(Step::exact)
         } else if self.is_patient && process.expects_names() {
             return Err(Miss::NotYet);
         } else {
             None
         };
-        Ok(match exact {
-            Some(rule) => Step { rule, is_guess: false },
-            None => Step { rule: Rule::Frame(guess(mapping, site, process.names != Names::None)), is_guess: true },
-        })
+        Ok(found.unwrap_or_else(|| Step::guess(guess(mapping, site, process.names != Names::None))))
     }
 }
 
@@ -71,7 +68,7 @@ impl Code for Stepper<'_> {
                 Some(binary) => {
                     let at = mapping.file_offset(address);
                     check(binary, at.0.max(1))
-                        || match rules::for_binary(binary, at, Position::AfterCall) {
+                        || match rules::for_binary(binary, at, Position::AfterCall).map(|step| step.rule) {
                             Some(Rule::Complex(rule)) => rule.is_signal_frame(),
                             rule => matches!(rule, Some(Rule::Root)),
                         }

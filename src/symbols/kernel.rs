@@ -8,6 +8,8 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 
+use libbpf_rs::query::{ProgInfoIter, ProgInfoQueryOptions};
+
 /// Symbols that end a range of text and name nothing.
 const END_MARKERS: [&str; 2] = ["_etext", "_einittext"];
 const MAX_NAME_BYTES: usize = u8::MAX as usize;
@@ -52,7 +54,21 @@ impl KernelSymbols {
     pub fn load() -> io::Result<Self> {
         // A kernel without module support has no such file.
         let modules = fs::read_to_string("/proc/modules").unwrap_or_default();
-        Self::parse(BufReader::with_capacity(64 << 10, File::open("/proc/kallsyms")?), &modules)
+        let mut symbols = Self::parse(BufReader::with_capacity(64 << 10, File::open("/proc/kallsyms")?), &modules)?;
+        symbols.measure_programs();
+        Ok(symbols)
+    }
+
+    /// Asks the kernel for the sizes of the BPF programs that are already loaded.
+    fn measure_programs(&mut self) {
+        let options = ProgInfoQueryOptions::default().include_jited_ksyms(true).include_jited_func_lens(true);
+        for program in ProgInfoIter::with_query_opts(options) {
+            for (start, len) in program.jited_ksyms.iter().zip(program.jited_func_lens) {
+                if let Some((size, _)) = self.programs.get_mut(&(start.addr() as u64)) {
+                    *size = len.into();
+                }
+            }
+        }
     }
 
     /// Takes the text of `/proc/kallsyms` and of `/proc/modules`.

@@ -1,6 +1,6 @@
 //! Walks a stack from its registers to its root, and reuses the frames that the thread's last walk found.
 
-use super::rules::{Position, Rule};
+use super::rules::{Position, Rule, Step};
 use crate::model::{FrameRule, Register, Registers, StackEnd};
 
 /// TraceEvent reads 8,190 frames at most, and kernel and inlined frames come on top of these.
@@ -18,13 +18,6 @@ impl Site {
     pub fn instruction(self) -> u64 {
         self.address.wrapping_sub((self.position == Position::AfterCall).into())
     }
-}
-
-#[derive(Debug, Clone)]
-pub struct Step {
-    pub rule: Rule,
-    /// It comes from no table, so the caller that it leads to is checked.
-    pub is_guess: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -111,6 +104,8 @@ impl Walk {
         self.drop_outdated(stack);
         self.fresh.clear();
         let (mut position, mut was_guess, mut candidates) = (Position::Interrupted, false, self.reusable);
+        // A guess can find the right caller with the wrong stack pointer, so every frame above it is checked too.
+        let mut has_guessed = false;
         let end = loop {
             let (site, sp, fp) = (Site { address: registers.ip(), position }, registers.sp(), registers.fp());
             while candidates > 0 && self.frames[candidates - 1].sp < sp {
@@ -122,7 +117,7 @@ impl Walk {
             if self.fresh.len() >= MAX_FRAMES {
                 break StackEnd::DepthLimit;
             }
-            if was_guess && !code.may_be_return_address(site.address) {
+            if has_guessed && position == Position::AfterCall && !code.may_be_return_address(site.address) {
                 break StackEnd::NoRule;
             }
             let mut frame = Frame { site, sp, fp, saved_fp_at: 0, is_plain: false };
@@ -136,6 +131,7 @@ impl Walk {
                 }
             };
             was_guess = step.is_guess;
+            has_guessed |= was_guess;
             let stepped = match &step.rule {
                 Rule::Root => Err(StackEnd::Root),
                 Rule::Frame(rule) => follow(rule, &mut registers, stack, &mut frame).map(|()| Position::AfterCall),
@@ -154,7 +150,7 @@ impl Walk {
                     break StackEnd::NoRule;
                 }
                 Err(end) => break end,
-                Ok(_) if registers.ip() == 0 => break if was_guess { StackEnd::NoRule } else { StackEnd::Root },
+                Ok(_) if registers.ip() == 0 => break if has_guessed { StackEnd::NoRule } else { StackEnd::Root },
                 Ok(_) if (registers.ip(), registers.sp()) == (site.address, sp) => break StackEnd::NoRule,
                 Ok(next) => position = next,
             }

@@ -65,7 +65,7 @@ fn assert_exact(command: &mut Command, tiers: &[&str]) -> Trace {
     trace
 }
 
-const TIERS: [&str; 4] = ["[QuickJitted]", "[OptimizedTier1]", "[OptimizedTier1OSR]", "[ReadyToRun]"];
+const TIERS: [&str; 4] = ["[Tier0", "[Tier1]", "[Tier1-OSR]", "[ReadyToRun]"];
 
 #[test]
 fn stacks_are_exact_in_every_tier_of_dotnet_10() {
@@ -85,9 +85,10 @@ fn stacks_are_exact_in_every_tier_of_dotnet_8() {
 fn assert_precompiled_code_is_named(command: &mut Command) {
     let trace = assert_exact(command.env("DOTNET_TieredCompilation", "0"), &["[ReadyToRun]"]);
     let samples = trace.all_samples();
-    samples
-        .through(&["Exact.Key"])
-        .assert_share(&["Enumerable.ToList[System.__Canon](", "[System.__Canon,System.__Canon].ComputeKeys("], 99.0..);
+    samples.through(&["Exact.Key"]).assert_share(
+        &["`1[System.__Canon].ToList()[ReadyToRun]", "[System.__Canon,System.__Canon].ComputeKeys("],
+        99.0..,
+    );
     samples.through(&["JsonSerializer.Deserialize"]).assert_share(&["Utf8JsonReader.Read"], 5.0..);
     let is_unnamed = |frame: &String| frame.starts_with("System.") && frame.ends_with("!?");
     samples.assert_percent("with unnamed framework code", |stack| stack.iter().any(is_unnamed), ..0.2);

@@ -11,6 +11,7 @@ static unsafe class Exact
 {
     const int Rounds = 1_000_000;
     static long sink;
+    static volatile string nothing = null;
 
     [MethodImpl(NoInlining | NoOptimization)]
     static void Main(string[] arguments)
@@ -64,7 +65,9 @@ static unsafe class Exact
     [MethodImpl(NoInlining)]
     static void Throws(int n)
     {
-        if (n >= 0) throw new InvalidOperationException();
+        // One in eight comes from the hardware, by way of a signal.
+        if (n % 8 == 0) sink += nothing.Length;
+        throw new InvalidOperationException();
     }
 
     [MethodImpl(NoInlining)]
@@ -80,7 +83,7 @@ static unsafe class Exact
         for (int i = 0; i < 200; i++)
         {
             try { CleansUp(i); }
-            catch (InvalidOperationException) when (InFilter()) { InCatch(); }
+            catch (SystemException) when (InFilter()) { InCatch(); }
         }
     }
 

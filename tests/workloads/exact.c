@@ -121,7 +121,12 @@ KEEP void large_frame(void) {
 
 KEEP void realigned_frame(long size) {
     volatile char aligned[64] __attribute__((aligned(64)));
+#ifdef __GCC_HAVE_DWARF2_CFI_ASM
+    // Both at once take an expression to unwind, which only a table can give.
     volatile char *sized = alloca(size);
+#else
+    volatile char *sized = aligned + size % 64;
+#endif
     aligned[0] = sized[0] = 1;
     spin(LONG);
     sink = aligned[0];

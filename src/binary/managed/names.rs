@@ -1,4 +1,4 @@
-//! Spells a method's name the way that the runtime's own method events do.
+//! Spells a method's name as it is spelled from the runtime's method events, so that tiers of one method agree.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -72,11 +72,7 @@ impl<'a> Speller<'a> {
         match (spelled, style) {
             (Type::Primitive(primitive), Style::Owner) => self.text(&format!("System.{}", primitive.type_name)),
             (Type::Primitive(primitive), Style::Argument) => self.text(primitive.argument_name),
-            (Type::Named { token, .. }, Style::Owner) => self.token(*token, style),
-            (Type::Named { token, is_value_type }, Style::Argument) => {
-                self.text(if *is_value_type { "value class " } else { "class " })?;
-                self.token(*token, style)
-            }
+            (Type::Named(token), _) => self.token(*token, style),
             (Type::Generic(definition, arguments), _) => {
                 self.any_type(definition, style)?;
                 self.list(if style == Style::Owner { ["[", "]"] } else { ["<", ">"] }, arguments, style)
@@ -86,12 +82,6 @@ impl<'a> Speller<'a> {
                 self.text(suffix)
             }
             (Type::Parameter(prefix, number), _) => self.text(&format!("{prefix}{number}")),
-            (Type::Modified { is_required, modifier, inner }, _) => {
-                self.text(if *is_required { "required_modifier " } else { "optional_modifier " })?;
-                self.token(*modifier, style)?;
-                self.text(" ")?;
-                self.any_type(inner, style)
-            }
             (Type::FunctionPointer(prototype), _) => {
                 self.text("fnptr ")?;
                 self.any_type(&prototype.result, style)?;

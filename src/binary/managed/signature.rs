@@ -21,20 +21,12 @@ pub struct Token {
 
 pub enum Type {
     Primitive(Primitive),
-    Named {
-        token: Token,
-        is_value_type: bool,
-    },
+    Named(Token),
     Generic(Box<Type>, Vec<Type>),
     /// A pointer, a reference or an array.
     Suffixed(Box<Type>, String),
     /// `!n` of the type, or `!!n` of the method.
     Parameter(&'static str, u32),
-    Modified {
-        is_required: bool,
-        modifier: Token,
-        inner: Box<Type>,
-    },
     FunctionPointer(Box<Prototype>),
 }
 
@@ -74,12 +66,12 @@ fn primitive(code: u8) -> Option<Primitive> {
         0x0b => ("UInt64", "unsigned int64"),
         0x0c => ("Single", "float32"),
         0x0d => ("Double", "float64"),
-        0x0e => ("String", "class System.String"),
+        0x0e => ("String", "System.String"),
         0x16 => ("TypedReference", "refany"),
         0x18 => ("IntPtr", "int"),
         0x19 => ("UIntPtr", "unsigned int"),
-        0x1c => ("Object", "class System.Object"),
-        0x3e => ("__Canon", "class System.__Canon"),
+        0x1c => ("Object", "System.Object"),
+        0x3e => ("__Canon", "System.__Canon"),
         _ => return None,
     };
     Some(Primitive { type_name, argument_name })
@@ -168,9 +160,7 @@ impl<'a> Parser<'a> {
             return Err(DAMAGED);
         }
         let parsed = match self.cursor.u8()? {
-            code @ (VALUE_TYPE | CLASS) => {
-                Type::Named { token: self.token(module)?, is_value_type: code == VALUE_TYPE }
-            }
+            VALUE_TYPE | CLASS => Type::Named(self.token(module)?),
             GENERIC => {
                 let definition = self.type_in(module)?;
                 let count = self.cursor.compressed()?;
@@ -182,13 +172,9 @@ impl<'a> Parser<'a> {
             ARRAY => Type::Suffixed(Box::new(self.type_in(module)?), self.array_shape()?),
             TYPE_PARAMETER => Type::Parameter("!", self.cursor.compressed()?),
             METHOD_PARAMETER => Type::Parameter("!!", self.cursor.compressed()?),
-            code @ (REQUIRED_MODIFIER | OPTIONAL_MODIFIER) => {
-                let modifier = self.token(module)?;
-                Type::Modified {
-                    is_required: code == REQUIRED_MODIFIER,
-                    modifier,
-                    inner: Box::new(self.type_in(module)?),
-                }
+            REQUIRED_MODIFIER | OPTIONAL_MODIFIER => {
+                self.token(module)?;
+                self.type_in(module)?
             }
             FUNCTION_POINTER => Type::FunctionPointer(Box::new(self.prototype()?)),
             OTHER_MODULE => {

@@ -5,10 +5,9 @@ use std::process::{Command, Stdio};
 
 use proptest::test_runner::TestRunner;
 
-use super::cursor::Cursor;
-
 use crate::binary::fixtures::{Workshop, damaged, dotnet_root, framework_file, open, seeded, symbols};
 use crate::binary::{Binary, fuzz};
+use crate::dotnet::code_events::CodeEvent;
 use crate::model::FileOffset;
 use crate::nettrace::reader::{Block, Event, Reader};
 
@@ -22,16 +21,10 @@ fn hex(text: &str) -> u64 {
 
 /// The start and name of each method in the rundown of an EventPipe file.
 fn rundown(trace: &[u8]) -> Vec<(u64, String)> {
-    const METHOD_DC_END_VERBOSE: u32 = 144;
     let (mut reader, mut methods) = (Reader::new(trace).unwrap(), Vec::new());
     let mut visit = |event: &Event<'_>| {
-        if event.schema.provider.ends_with("Rundown") && event.schema.id == METHOD_DC_END_VERBOSE {
-            let units: Vec<_> =
-                event.payload[36..].as_chunks().0.iter().map(|unit| u16::from_le_bytes(*unit)).collect();
-            let texts: Vec<_> = units.split(|&unit| unit == 0).map(String::from_utf16_lossy).collect();
-            // The signature is `instance void  (arguments)`.
-            let name = format!("{}.{}({}", texts[0], texts[1], texts[2].split_once("  (").unwrap().1);
-            methods.push((Cursor::new(event.payload).at(16).fixed(8).unwrap(), name));
+        if let Some(CodeEvent::PrecompiledMethod(method)) = CodeEvent::decode(event.schema, event.payload) {
+            methods.push((method.start, method.name.into()));
         }
     };
     while !matches!(reader.read_block(&mut visit).unwrap(), Block::End) {}
@@ -92,7 +85,7 @@ fn every_function_has_a_name_with_its_arguments() {
         assert!(functions.is_subset(&symbols.iter().map(|symbol| symbol.start).collect()));
         for name in [
             "System.Linq.Enumerable.Range(int32,int32)[ReadyToRun]",
-            "System.Linq.Enumerable.ToList[System.__Canon](class System.Collections.Generic.IEnumerable`1<!!0>)[ReadyToRun]",
+            "System.Linq.Enumerable.ToList[System.__Canon](System.Collections.Generic.IEnumerable`1<!!0>)[ReadyToRun]",
             "System.Linq.Lookup`2[System.__Canon,System.__Canon].GetGrouping(!0,bool)[ReadyToRun]",
         ] {
             assert!(symbols.iter().any(|symbol| symbol.name == name), "no {name} in .NET {major}");

@@ -40,6 +40,23 @@ pub enum Rule {
     Complex(Arc<ComplexRule>),
 }
 
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub rule: Rule,
+    /// It comes from no table, so the caller that it leads to is checked.
+    pub is_guess: bool,
+}
+
+impl Step {
+    pub fn exact(rule: Rule) -> Step {
+        Step { rule, is_guess: false }
+    }
+
+    pub fn guess(rule: FrameRule) -> Step {
+        Step { rule: Rule::Frame(rule), is_guess: true }
+    }
+}
+
 /// How a thread came to be at an address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Position {
@@ -57,19 +74,22 @@ impl Position {
 }
 
 /// The rule for code in a file. `None` leaves frame pointers as the last resort.
-pub fn for_binary(binary: &mut Binary, at: FileOffset, position: Position) -> Option<Rule> {
+pub fn for_binary(binary: &mut Binary, at: FileOffset, position: Position) -> Option<Step> {
     let inside = position.inside(at)?;
     if !binary.is_managed(inside) {
         return native::rule(binary, at, position);
     }
     let Some(function) = binary.managed_function(inside, MAX_UNWIND_INFO_BYTES) else {
         // The thunks through which an image calls its imports.
-        return trace_code(binary, at.0, position).map(Rule::Frame);
+        return trace_code(binary, at.0, position).map(Step::guess);
     };
     let mut code = [0; MAX_EPILOG_BYTES];
     let len = if position == Position::Interrupted { binary.read(at, &mut code) } else { 0 };
     let range = function.start.0..function.start.0 + u64::from(function.size);
-    Function { range, unwind_info: &function.unwind_info }.rule(at.0, position, &code[..len]).map(Rule::Frame)
+    Function { range, unwind_info: &function.unwind_info }
+        .rule(at.0, position, &code[..len])
+        .map(Rule::Frame)
+        .map(Step::exact)
 }
 
 #[cfg(any(test, fuzzing))]
@@ -95,7 +115,7 @@ pub fn fuzz(data: &[u8]) {
     let jit = JitUnwind::read(&data, &method);
     for at in (0..data.len() as u64).step_by(data.len() / 64 + 1) {
         for position in [Position::Interrupted, Position::AfterCall] {
-            if let Some(Rule::Complex(rule)) = for_binary(&mut binary, FileOffset(at), position) {
+            if let Some(Step { rule: Rule::Complex(rule), .. }) = for_binary(&mut binary, FileOffset(at), position) {
                 rule.step(&Default::default(), &Some);
             }
             trace_code(&data, at, position);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::code::bytes_before;
 use super::trace::{runs_straight_to, trace_code, trace_from_entry, trace_from_nearby_entry};
-use super::{ComplexRule, Memory, Position, Rule, cfi};
+use super::{ComplexRule, Memory, Position, Rule, Step, cfi};
 use crate::binary::{Binary, NativeCode};
 use crate::model::{FileOffset, FrameRule};
 
@@ -18,18 +18,19 @@ const MUSL_THREAD_START: [u8; 6] = [0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1];
 const GO_ROOTS: [&str; 6] =
     ["runtime.goexit", "runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.rt0_go", "runtime.clone"];
 
-pub fn rule(binary: &mut Binary, at: FileOffset, position: Position) -> Option<Rule> {
+pub fn rule(binary: &mut Binary, at: FileOffset, position: Position) -> Option<Step> {
     let inside = position.inside(at)?;
     let code = binary.native_code()?;
     if let Some(info) = binary.frame_info(inside) {
         let start = inside.0.wrapping_sub(info.address.wrapping_sub(info.function.start));
-        return if code.entry == Some(FileOffset(start)) { Some(Rule::Root) } else { cfi::rule(&info) };
+        let rule = if code.entry == Some(FileOffset(start)) { Rule::Root } else { cfi::rule(&info)? };
+        return Some(Step::exact(rule));
     }
     if is_signal_return(binary, at) {
-        return Some(Rule::Complex(Arc::new(ComplexRule::kernel_signal_frame())));
+        return Some(Step::exact(Rule::Complex(Arc::new(ComplexRule::kernel_signal_frame()))));
     }
     if is_outermost(binary, &code, at) {
-        return Some(Rule::Root);
+        return Some(Step::exact(Rule::Root));
     }
     let symbol = binary.symbol(inside);
     if code.is_go {
@@ -45,7 +46,7 @@ pub fn rule(binary: &mut Binary, at: FileOffset, position: Position) -> Option<R
         (None, Position::Interrupted) => None,
     };
     // A label in assembly need not be an entry, so the way out is the better witness.
-    may_return.then(|| trace_code(binary, at.0, position)).flatten().or_else(from_entry).map(Rule::Frame)
+    may_return.then(|| trace_code(binary, at.0, position)).flatten().or_else(from_entry).map(Step::guess)
 }
 
 fn is_signal_return(memory: &dyn Memory, at: FileOffset) -> bool {
@@ -62,12 +63,12 @@ fn is_outermost(memory: &dyn Memory, code: &NativeCode, at: FileOffset) -> bool 
 }
 
 /// Go chains frame pointers in every function that calls another, and across its switches of stack.
-fn go_rule(memory: &dyn Memory, name: Option<&str>, at: FileOffset, position: Position) -> Option<Rule> {
+fn go_rule(memory: &dyn Memory, name: Option<&str>, at: FileOffset, position: Position) -> Option<Step> {
     if name.is_some_and(|name| GO_ROOTS.contains(&name.trim_end_matches(".abi0"))) {
-        return Some(Rule::Root);
+        return Some(Step::exact(Rule::Root));
     }
     match position {
-        Position::Interrupted => trace_code(memory, at.0, position).map(Rule::Frame),
-        Position::AfterCall => Some(Rule::Frame(FrameRule::FRAME_POINTER)),
+        Position::Interrupted => trace_code(memory, at.0, position).map(Step::guess),
+        Position::AfterCall => Some(Step::exact(Rule::Frame(FrameRule::FRAME_POINTER))),
     }
 }

@@ -48,7 +48,11 @@ fn compare(path: &Path, step: usize, trace: impl Fn(&Binary, &Symbol, u64, Posit
     for function in symbols(path).iter().step_by(step) {
         binary.symbol(function.start);
         for (at, position) in places(&binary, function) {
-            let Some(Rule::Frame(table)) = for_binary(&mut binary, FileOffset(at), position) else { continue };
+            let Some(Step { rule: Rule::Frame(table), is_guess: false }) =
+                for_binary(&mut binary, FileOffset(at), position)
+            else {
+                continue;
+            };
             tally.places += 1;
             let Some(traced) = trace(&binary, function, at, position) else { continue };
             // The same frame can be told from either pointer, if the frame pointer is chained.
@@ -152,7 +156,7 @@ fn entry_points_are_roots_with_or_without_tables() {
     let is_root = |file, function| {
         matches!(
             for_binary(&mut shop.open(file), shop.offset_of(file, function), Position::Interrupted),
-            Some(Rule::Root)
+            Some(Step { rule: Rule::Root, .. })
         )
     };
     assert!(is_root("glibc", "_start") && is_root("musl", "_start"));
