@@ -1,1 +1,30 @@
-//! Views of a trace file.
+//! Reads a trace of any writer in one pass, and answers questions about it.
+//!
+//! [`load`] sums events by thread and distinct stack into a [`Trace`]. Each module of [`views`] makes
+//! one report's figures from that. How they are worded is the job of `cli`.
+
+mod code_map;
+mod event_types;
+mod filter;
+mod frames;
+mod gc;
+mod input;
+mod load;
+mod order;
+mod processes;
+mod stack_facts;
+mod stack_table;
+mod tally;
+mod trace;
+pub mod views;
+mod waiting;
+
+pub use filter::Filter;
+pub use frames::{CodeKind, Frame, FrameId};
+pub use input::unpack;
+#[cfg(fuzzing)]
+pub use load::fuzz;
+pub use load::{ListedEvent, Options, Watcher, load};
+pub use stack_table::{StackId, StackTable};
+pub use trace::{SampleKind, Site, Trace};
+pub use waiting::WaitKind;

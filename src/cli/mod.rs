@@ -2,12 +2,15 @@
 
 mod check;
 mod columns;
+mod convert;
 mod counters;
 mod internal;
 mod profiles;
 mod ps;
 mod record;
+mod report;
 mod summary;
+mod trace_file;
 mod units;
 
 use std::ffi::OsString;
@@ -54,6 +57,10 @@ enum Command {
     /// Run a captured stream of records through the pipeline again
     #[command(hide = true)]
     Replay(record::ReplayArgs),
+    /// Explain a trace: the busiest code, GC pauses, allocations, exceptions, waits and counters
+    Report(report::Args),
+    /// Write a trace's stacks as a flame graph page, or for other tools
+    Convert(convert::Args),
 }
 
 /// A mistake on the command line, which exits with status 2.
@@ -96,6 +103,9 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Counters(args)) => counters::run(&args),
         None => record::run(cli.record),
         Some(Command::Replay(args)) => record::replay(args),
+        Some(Command::Report(args)) => report::run(&args),
+        Some(Command::Convert(args)) => convert::run(&args),
+        None => Ok(ExitCode::SUCCESS),
     }
 }
 

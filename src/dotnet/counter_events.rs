@@ -8,6 +8,11 @@ use super::provider::METRICS_PROVIDER;
 use crate::model::EventSchema;
 use crate::nettrace::payload::{self, Value};
 
+/// The runtime sends three.
+const MAX_PERCENTILES: usize = 16;
+/// .NET 9 and 10 declare these as counters that only grow, although they go up and down.
+const MISDECLARED_LEVELS: [&str; 2] = ["dotnet.thread_pool.queue.length", "dotnet.thread_pool.thread.count"];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CounterKind {
@@ -69,7 +74,10 @@ impl CounterDecoder {
             CounterValue { counter: counter(provider, name, tags, unit, kind), value }
         };
         let number = |name| text(fields, name).parse::<f64>().ok();
+        let is_misdeclared = text(fields, "meterName") == "System.Runtime"
+            && MISDECLARED_LEVELS.contains(&text(fields, "instrumentName"));
         Some(match event {
+            "CounterRateValuePublished" if is_misdeclared => vec![reading(CounterKind::Level, number("value")?)],
             "CounterRateValuePublished" => {
                 vec![reading(CounterKind::Rate, number("rate")? / self.interval_seconds.unwrap_or(1.0))]
             }
@@ -90,9 +98,6 @@ impl CounterDecoder {
         })
     }
 }
-
-/// The runtime sends three.
-const MAX_PERCENTILES: usize = 16;
 
 fn event_counter(provider: &str, fields: &Value<'_>) -> Option<CounterValue> {
     let number = |name| fields.field(name)?.as_number();
@@ -143,6 +148,13 @@ mod tests {
             decode("UpDownCounterRateValuePublished", &[("rate", "-22"), ("value", "4")]),
             [(String::new(), 4.0)]
         );
+    }
+
+    #[test]
+    fn the_thread_pools_queue_is_a_level_whatever_the_runtime_declares() {
+        let names = [("meterName", "System.Runtime"), ("instrumentName", "dotnet.thread_pool.queue.length")];
+        let fields = [names, [("rate", "-22"), ("value", "4")]].concat();
+        assert_eq!(decode("CounterRateValuePublished", &fields), [(String::new(), 4.0)]);
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Diagnostic IPC, providers and profiles, and the layouts of CLR events.
 
 mod client;
+pub mod clr_events;
+pub mod clr_layouts;
 pub mod code_events;
 pub mod counter_events;
 mod counter_filter;

@@ -141,6 +141,8 @@ sealed class Report(Etlx.TraceLog log, Utf8JsonWriter json)
         json.WriteStartArray("gcs");
         foreach (var process in TraceProcessesExtensions.Processes(source))
         {
+            // This also works each GC's figures out again, from all the events.
+            var totals = process.LoadedDotNetRuntime()?.GC.Stats();
             foreach (var gc in process.LoadedDotNetRuntime()?.GC.GCs ?? [])
             {
                 json.WriteStartObject();
@@ -151,6 +153,9 @@ sealed class Report(Etlx.TraceLog log, Utf8JsonWriter json)
                 json.WriteString("kind", gc.Type.ToString());
                 json.WriteNumber("start_ms", gc.StartRelativeMSec);
                 json.WriteNumber("pause_ms", gc.PauseDurationMSec);
+                json.WriteBoolean("is_complete", gc.IsComplete);
+                json.WriteNumber("allocated_mb", gc.AllocedSinceLastGCMB);
+                json.WriteNumber("process_pause_percent", totals.GetGCPauseTimePercentage());
                 if (gc.HeapStats != null) json.WriteNumber("heap_after_mb", gc.HeapSizeAfterMB);
                 json.WriteEndObject();
             }

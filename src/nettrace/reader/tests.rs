@@ -1,4 +1,4 @@
-//! Streams built by hand from the format's specification. `tests/report.rs` reads real writers' files.
+//! Streams built by hand from the format's specification. `tests/e2e/report_files.rs` reads real writers' files.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

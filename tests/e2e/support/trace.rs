@@ -71,6 +71,9 @@ pub struct Gc {
     pub start_ms: f64,
     pub pause_ms: f64,
     pub heap_after_mb: Option<f64>,
+    pub is_complete: bool,
+    pub allocated_mb: f64,
+    pub process_pause_percent: f64,
 }
 
 /// Frames as `module!function`, root first; `?` stands for a missing name.

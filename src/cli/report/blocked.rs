@@ -1,0 +1,83 @@
+//! The blocked view.
+
+use super::text::{Page, clipped, count, counted, number, percent};
+use super::{Shown, missing};
+use crate::analysis::views::blocked::{Blocked, Starvation};
+
+const METHOD_WIDTH: usize = 60;
+
+impl Shown for Blocked<'_> {
+    fn missing(&self) -> Option<&'static str> {
+        let is_empty = self.kinds.is_empty()
+            && self.idle_seconds == 0.0
+            && self.contention.is_empty()
+            && self.starved_pools.is_empty();
+        is_empty.then_some(missing::WAITS)
+    }
+
+    fn write(&self, page: &mut Page<'_>) {
+        if page.trace.waits.is_empty() {
+            missing::WAITS.lines().for_each(|line| page.line(line));
+        } else {
+            let (waiting, idle) = (number(self.waiting_seconds), number(self.idle_seconds));
+            page.line(format!(
+                "Threads waited {waiting} s in {}; {idle} s more, of idle threads, is set aside",
+                page.length()
+            ));
+        }
+        for pool in &self.starved_pools {
+            page.line(format!(
+                "Thread pool of {} ({}): {}",
+                pool.process,
+                pool.pid,
+                describe_starvation(&pool.starvation)
+            ));
+        }
+        let seconds = |seconds: f64| format!("{seconds:.3}");
+        let methods = self.methods.iter().map(|row| {
+            [
+                percent(row.time.percent),
+                seconds(row.time.seconds),
+                count(row.time.waits),
+                format!("{:.2}", row.mean_ms),
+                count(row.threads),
+                row.time.kind.label().into(),
+                clipped(row.method, METHOD_WIDTH).into(),
+                format!("{} ({})", row.process, row.pid),
+            ]
+        });
+        page.table(["share", "seconds", "waits", "mean ms", "threads", "kind", "own method", "process"], 5, methods);
+        let kinds = self
+            .kinds
+            .iter()
+            .map(|row| [percent(row.percent), seconds(row.seconds), count(row.waits), row.kind.label().into()]);
+        page.table(["share", "seconds", "waits", "kind"], 3, kinds);
+        let contention = self.contention.iter().map(|row| {
+            [
+                seconds(row.seconds),
+                count(row.count),
+                clipped(row.method, METHOD_WIDTH).into(),
+                format!("{} ({})", row.process, row.pid),
+            ]
+        });
+        page.table(["seconds", "times", "contended locks, as the runtime reports them", "process"], 2, contention);
+    }
+}
+
+pub fn describe_starvation(starvation: &Starvation<'_>) -> String {
+    let mut text = "starvation".to_owned();
+    if let Some(threads) = starvation.most_threads {
+        text += &format!(
+            "; it was forced to grow {}, to {}",
+            counted(starvation.forced_growths, "time"),
+            counted(threads, "thread")
+        );
+    }
+    match starvation.method.zip(starvation.wait) {
+        Some((method, wait)) => {
+            let (workers, method) = (number(starvation.mean_blocked_workers), clipped(method, METHOD_WIDTH));
+            text + &format!("; on average {workers} workers are blocked, mostly in {method} ({})", wait.label())
+        }
+        None => text + "; --profile thread-time shows where its workers block",
+    }
+}

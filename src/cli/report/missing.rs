@@ -1,0 +1,16 @@
+//! What to say when a view has nothing to show.
+
+pub const SAMPLES: &str = "there are no samples in this trace, or in the chosen part of it\n\
+    fix: record with the cpu-sampling profile, which is the default, while the program is busy";
+pub const WAITS: &str = "there are no waits in this trace, or in the chosen part of it\n\
+    fix: record with --profile thread-time";
+pub const ALLOCATIONS: &str = "there are no allocation samples in this trace, or in the chosen part of it\n\
+    fix: record with --profile gc-verbose";
+pub const EXCEPTIONS: &str = "there are no exceptions in this trace, or in the chosen part of it\n\
+    fix: if some were thrown, record with the dotnet-common profile, which is the default";
+pub const GCS: &str = "there are no whole garbage collections in this trace, or in the chosen part of it\n\
+    fix: if some ran, record with the dotnet-common profile, which is the default";
+pub const COUNTERS: &str = "there are no counter values in this trace, or in the chosen part of it\n\
+    fix: record for a few seconds with --counters System.Runtime";
+pub const EVENTS: &str = "there are no such events in this trace, or in the chosen part of it\n\
+    fix: run the events view without --event to see their names";
