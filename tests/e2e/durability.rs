@@ -87,10 +87,14 @@ fn the_file_is_valid_whenever_the_writer_is_stopped() {
 #[test]
 fn a_target_that_aborts_keeps_its_names() {
     isolated(|| {
-        let shop = shop();
+        let mut shop = shop();
         let mut recording = Recording::start(args!["-p", shop.pid(), "--transport", "socket"]);
         shop.run_for(1.5);
-        shop.signal(Signal::SIGABRT);
+        // The runtime handles the first, and counts on a second, as abort(3) sends.
+        wait_until("the target has aborted", || {
+            shop.signal(Signal::SIGABRT);
+            !shop.is_running()
+        });
         let trace = recording.finish(0);
 
         let main = trace.samples(shop.pid()).on_thread(shop.pid());

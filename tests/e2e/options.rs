@@ -125,7 +125,7 @@ fn bad_usage_exits_with_2_and_names_the_flag() {
             ("--frequency", "often"),
             ("--buffer-size", "big"),
             ("--buffer-size", "0"),
-            ("--max-size", "99999999999999999999GiB"),
+            ("--max-size", "1"),
             ("--rundown", "maybe"),
             ("--sampler", "dtrace"),
             ("--transport", "pigeon"),

@@ -91,6 +91,8 @@ fn a_cgroup_includes_its_descendants_and_those_who_join_later() {
             let moved = busy();
             let mut recording = Recording::start(args!["--force", "--sampler", sampler, "--cgroup", group.path]);
             nested.add(moved.pid());
+            // The kernel tells nobody of a move, so ucollect looks once a second.
+            sleep(1.5);
             [&early, &moved].iter().for_each(|target| target.run_for(0.3));
             assert_only(&recording.stop(), &[&early, &moved]);
         }
