@@ -11,4 +11,3 @@ pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Step, Walk};
 #[cfg(test)]
 mod tests;
 pub use rules::Step;
-pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Walk};
