@@ -6,7 +6,7 @@ mod mirror;
 mod walk;
 
 pub use mirror::Mirror;
-pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Step, Walk};
+pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Walk};
 
 #[cfg(test)]
 mod tests;
