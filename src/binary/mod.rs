@@ -188,11 +188,10 @@ impl Layout {
         let Some(Elf { file, .. }) = &self.elf else {
             return self.managed.get_or_load(|| Ok(Some(Managed::single(self.contents.clone()))));
         };
-        let Some(data) = file.last_loaded_segment().filter(|data| at.0 >= data.offset.saturating_add(data.size)) else {
+        if !file.ends_before(at.0) {
             return Ok(None);
-        };
-        self.managed
-            .get_or_load(|| Managed::bundle(&self.contents, &self.contents.slice(data.offset, data.size)?).map(Some))
+        }
+        self.managed.get_or_load(|| Managed::bundle(&self.contents, &file.writable_data()?).map(Some))
     }
 }
 

@@ -5,6 +5,8 @@ use crate::model::{FrameRule, Register, Registers, StackEnd};
 
 /// TraceEvent reads 8,190 frames at most, and kernel and inlined frames come on top of these.
 pub const MAX_FRAMES: usize = 7000;
+/// A guess can find the right caller with the wrong stack pointer, so the next callers are checked too.
+const CHECKS_AFTER_GUESS: u8 = 3;
 
 /// A code address, and how the thread came to be there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -104,8 +106,7 @@ impl Walk {
         self.drop_outdated(stack);
         self.fresh.clear();
         let (mut position, mut was_guess, mut candidates) = (Position::Interrupted, false, self.reusable);
-        // A guess can find the right caller with the wrong stack pointer, so every frame above it is checked too.
-        let mut has_guessed = false;
+        let mut doubtful_frames = 0_u8;
         let end = loop {
             let (site, sp, fp) = (Site { address: registers.ip(), position }, registers.sp(), registers.fp());
             while candidates > 0 && self.frames[candidates - 1].sp < sp {
@@ -117,7 +118,7 @@ impl Walk {
             if self.fresh.len() >= MAX_FRAMES {
                 break StackEnd::DepthLimit;
             }
-            if has_guessed && position == Position::AfterCall && !code.may_be_return_address(site.address) {
+            if doubtful_frames > 0 && position == Position::AfterCall && !code.may_be_return_address(site.address) {
                 break StackEnd::NoRule;
             }
             let mut frame = Frame { site, sp, fp, saved_fp_at: 0, is_plain: false };
@@ -131,7 +132,7 @@ impl Walk {
                 }
             };
             was_guess = step.is_guess;
-            has_guessed |= was_guess;
+            doubtful_frames = if was_guess { CHECKS_AFTER_GUESS } else { doubtful_frames.saturating_sub(1) };
             let stepped = match &step.rule {
                 Rule::Root => Err(StackEnd::Root),
                 Rule::Frame(rule) => follow(rule, &mut registers, stack, &mut frame).map(|()| Position::AfterCall),
@@ -150,7 +151,7 @@ impl Walk {
                     break StackEnd::NoRule;
                 }
                 Err(end) => break end,
-                Ok(_) if registers.ip() == 0 => break if has_guessed { StackEnd::NoRule } else { StackEnd::Root },
+                Ok(_) if registers.ip() == 0 => break if doubtful_frames > 0 { StackEnd::NoRule } else { StackEnd::Root },
                 Ok(_) if (registers.ip(), registers.sp()) == (site.address, sp) => break StackEnd::NoRule,
                 Ok(next) => position = next,
             }

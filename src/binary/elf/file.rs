@@ -17,6 +17,7 @@ const MAX_WINDOW_BYTES: u64 = 65 << 20;
 pub struct Segment {
     pub kind: elf::ProgramType,
     pub is_code: bool,
+is_writable: bool,
     pub address: u64,
     pub offset: u64,
     pub size: u64,
@@ -66,7 +67,8 @@ impl ElfFile {
         let segments = segments.iter().map(|segment| Segment {
             kind: segment.p_type(LE),
             is_code: segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE).contains(elf::PF_X),
-            address: segment.p_vaddr(LE).into(),
+            is_writable: segment.p_flags(LE).contains(elf::PF_W),
+address: segment.p_vaddr(LE).into(),
             offset: segment.p_offset(LE).into(),
             size: segment.p_filesz(LE).into(),
             align: segment.p_align(LE).into(),
@@ -88,11 +90,14 @@ impl ElfFile {
         self.segments.iter().find(|segment| segment.kind == kind)
     }
 
-    pub fn last_loaded_segment(&self) -> Option<&Segment> {
-        self.segments
-            .iter()
-            .filter(|segment| segment.kind == elf::PT_LOAD && segment.size != 0)
-            .max_by_key(|segment| segment.offset)
+    /// Whether `offset` lies beyond all that the loader maps.
+    pub fn ends_before(&self, offset: u64) -> bool {
+        self.segments.iter().all(|segment| offset >= segment.offset.saturating_add(segment.size))
+    }
+
+    /// The file from its first writable segment on.
+    pub fn writable_data(&self) -> Result<Contents> {
+        self.contents.tail(self.segments.iter().filter(|it| it.is_writable).map(|it| it.offset).min().unwrap_or(0))
     }
 
     pub fn section(&self, name: &str) -> Option<&Section> {

@@ -41,7 +41,7 @@ impl Managed {
         Managed { members: vec![Member { name: String::new(), offset: 0, contents }], images: FxHashMap::default() }
     }
 
-    /// `host_data` is the initialised data of the ELF file that the bundle starts with.
+    /// `host_data` starts with the initialised data of the ELF file that the bundle starts with.
     pub fn bundle(contents: &Contents, host_data: &Contents) -> Result<Managed> {
         Ok(Managed { members: bundle::assemblies(contents, host_data)?, images: FxHashMap::default() })
     }

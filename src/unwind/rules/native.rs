@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::code::bytes_before;
+use iced_x86::Mnemonic;
+
+use super::code::{bytes_before, decode};
 use super::trace::{runs_straight_to, trace_code, trace_from_entry, trace_from_nearby_entry};
 use super::{ComplexRule, Memory, Position, Rule, Step, cfi};
 use crate::binary::{Binary, NativeCode};
@@ -50,10 +52,10 @@ pub fn rule(binary: &mut Binary, at: FileOffset, position: Position) -> Option<S
 }
 
 fn is_signal_return(memory: &dyn Memory, at: FileOffset) -> bool {
-    [at.0, at.0.wrapping_sub(7)].into_iter().any(|start| {
-        let mut bytes = [0; SIGNAL_RETURN.len()];
-        memory.read(start, &mut bytes) == bytes.len() && bytes == SIGNAL_RETURN
-    })
+    // While the system call runs, the address is that of the padding after it.
+    let is_padding = decode(&bytes_before::<15>(memory, at.0.wrapping_add(15)), 0).is_some_and(|it| it.mnemonic() == Mnemonic::Nop);
+    let ends = [Some(9), Some(2), is_padding.then_some(0)];
+    ends.into_iter().flatten().any(|to_end| bytes_before(memory, at.0.wrapping_add(to_end)) == SIGNAL_RETURN)
 }
 
 fn is_outermost(memory: &dyn Memory, code: &NativeCode, at: FileOffset) -> bool {
