@@ -18,29 +18,52 @@ pub struct Stepper<'a> {
 impl Stepper<'_> {
     #[cold]
     fn find_step(&mut self, site: Site) -> Result<Step, Miss> {
+        let mapping = self.process.code.mapping(site.instruction()).ok_or(Miss::Unmapped)?.clone();
+        match mapping.kind {
+            MappingKind::Generated => self.step_in_generated_code(&mapping, site),
+            _ => self.step_in_file(&mapping, site),
+        }
+    }
+
+    fn step_in_file(&mut self, mapping: &Mapping, site: Site) -> Result<Step, Miss> {
+        let at = mapping.file_offset(site.address);
+        let Some(binary) = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.now) else {
+            return Ok(Step::guess(FrameRule::FRAME_POINTER));
+        };
+        let step = rules::for_binary(binary, at, site.position);
+        // .NET replaces a return address to stop a thread, and tables can be wrong. But a managed frame that has
+        // faulted is given a callee with no call.
+        if site.position == Position::AfterCall && !binary.is_managed(at) && !self.may_be_return_address(site.address) {
+            return Err(Miss::Unmapped);
+        }
+        Ok(step.unwrap_or(Step::guess(FrameRule::FRAME_POINTER)))
+    }
+
+    fn step_in_generated_code(&mut self, mapping: &Mapping, site: Site) -> Result<Step, Miss> {
         let process = &*self.process;
-        let mapping = process.code.mapping(site.instruction()).ok_or(Miss::Unmapped)?;
-        let found = if mapping.kind != MappingKind::Generated {
-            let binary = self.library.binaries.get(mapping, process.info.root.as_ref(), self.now);
-            binary.and_then(|binary| rules::for_binary(binary, mapping.file_offset(site.address), site.position))
-        } else if let Some(loaded) = process.code.method(site.instruction()) {
+        let loaded = process.code.method(site.instruction());
+        if let Some(loaded) = loaded {
             let unwind = self.library.jit.get(process.pid, &loaded.method, loaded.loaded, mapping.memory.as_deref());
             let offset = (site.address - loaded.method.start) as u32;
-            unwind.and_then(|unwind| unwind.rule(offset, site.position)).map(Rule::Frame).map(Step::exact)
+            if let Some(rule) = unwind.and_then(|unwind| unwind.rule(offset, site.position)) {
+                return Ok(Step::exact(Rule::Frame(rule)));
+            }
         } else if self.is_patient && process.expects_names() {
             return Err(Miss::NotYet);
-        } else {
-            None
-        };
-        Ok(found.unwrap_or_else(|| Step::guess(guess(mapping, site, process.names != Names::None))))
+        }
+        // Other runtimes chain frame pointers wherever they call. .NET does not, and nobody does in a prolog.
+        let is_leaf = site.position == Position::Interrupted;
+        let memory = mapping.memory.as_deref().filter(|_| is_leaf || is_dotnet_code(process, mapping));
+        let traced = memory.and_then(|memory| rules::trace_code(&ProcessMemory(memory), site.address, site.position));
+        // Where all methods are known, the rest is stubs. They have no frame, so a frame pointer would skip the caller.
+        let is_stub = is_leaf && loaded.is_none() && process.names == Names::Attached && process.code.has_methods();
+        Ok(Step::guess(traced.unwrap_or(if is_stub { FrameRule::ENTRY } else { FrameRule::FRAME_POINTER })))
     }
 }
 
-/// Other runtimes chain frame pointers wherever they call. .NET does not, and nobody does in a prolog.
-fn guess(mapping: &Mapping, site: Site, is_dotnet: bool) -> FrameRule {
-    let memory = mapping.memory.as_deref().filter(|_| is_dotnet || site.position == Position::Interrupted);
-    let traced = memory.and_then(|memory| rules::trace_code(&ProcessMemory(memory), site.address, site.position));
-    traced.unwrap_or(FrameRule::FRAME_POINTER)
+/// A runtime with no diagnostic socket is still known by its code heap.
+fn is_dotnet_code(process: &Process, mapping: &Mapping) -> bool {
+    process.names != Names::None || mapping.path.contains("doublemapper")
 }
 
 impl Code for Stepper<'_> {
@@ -62,6 +85,8 @@ impl Code for Stepper<'_> {
         let check =
             |memory: &dyn Memory, at: u64| memory.read(at - 1, &mut [0]) == 0 || rules::follows_call(memory, at);
         let answer = match &mapping.memory {
+            // Java's interpreter and V8's deoptimiser push return addresses of their own making.
+            Some(_) if !is_dotnet_code(self.process, mapping) => true,
             Some(memory) => check(&ProcessMemory(memory), address),
             None => match self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.now) {
                 // No call comes before a signal trampoline or the root of a goroutine.

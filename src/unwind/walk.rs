@@ -151,7 +151,9 @@ impl Walk {
                     break StackEnd::NoRule;
                 }
                 Err(end) => break end,
-                Ok(_) if registers.ip() == 0 => break if doubtful_frames > 0 { StackEnd::NoRule } else { StackEnd::Root },
+                Ok(_) if registers.ip() == 0 => {
+                    break if doubtful_frames > 0 { StackEnd::NoRule } else { StackEnd::Root };
+                }
                 Ok(_) if (registers.ip(), registers.sp()) == (site.address, sp) => break StackEnd::NoRule,
                 Ok(next) => position = next,
             }

@@ -89,7 +89,9 @@ fn assert_precompiled_code_is_named(command: &mut Command) {
         &["`1[System.__Canon].ToList()[ReadyToRun]", "[System.__Canon,System.__Canon].ComputeKeys("],
         99.0..,
     );
-    samples.through(&["Exact.UsesFramework"]).assert_share(&["JsonSerializer.ReadFromSpan[System.__Canon](", "Utf8JsonReader."], 0.5..);
+    samples
+        .through(&["Exact.UsesFramework"])
+        .assert_share(&["JsonSerializer.ReadFromSpan[System.__Canon](", "Utf8JsonReader."], 0.5..);
     let is_unnamed = |frame: &String| frame.starts_with("System.") && frame.ends_with("!?");
     samples.assert_percent("with unnamed framework code", |stack| stack.iter().any(is_unnamed), ..0.2);
 }

@@ -17,7 +17,7 @@ const MAX_WINDOW_BYTES: u64 = 65 << 20;
 pub struct Segment {
     pub kind: elf::ProgramType,
     pub is_code: bool,
-is_writable: bool,
+    is_writable: bool,
     pub address: u64,
     pub offset: u64,
     pub size: u64,
@@ -68,7 +68,7 @@ impl ElfFile {
             kind: segment.p_type(LE),
             is_code: segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE).contains(elf::PF_X),
             is_writable: segment.p_flags(LE).contains(elf::PF_W),
-address: segment.p_vaddr(LE).into(),
+            address: segment.p_vaddr(LE).into(),
             offset: segment.p_offset(LE).into(),
             size: segment.p_filesz(LE).into(),
             align: segment.p_align(LE).into(),

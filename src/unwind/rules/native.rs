@@ -53,7 +53,8 @@ pub fn rule(binary: &mut Binary, at: FileOffset, position: Position) -> Option<S
 
 fn is_signal_return(memory: &dyn Memory, at: FileOffset) -> bool {
     // While the system call runs, the address is that of the padding after it.
-    let is_padding = decode(&bytes_before::<15>(memory, at.0.wrapping_add(15)), 0).is_some_and(|it| it.mnemonic() == Mnemonic::Nop);
+    let is_padding =
+        decode(&bytes_before::<15>(memory, at.0.wrapping_add(15)), 0).is_some_and(|it| it.mnemonic() == Mnemonic::Nop);
     let ends = [Some(9), Some(2), is_padding.then_some(0)];
     ends.into_iter().flatten().any(|to_end| bytes_before(memory, at.0.wrapping_add(to_end)) == SIGNAL_RETURN)
 }
