@@ -55,8 +55,9 @@ impl Stepper<'_> {
         let is_leaf = site.position == Position::Interrupted;
         let memory = mapping.memory.as_deref().filter(|_| is_leaf || is_dotnet_code(process, mapping));
         let traced = memory.and_then(|memory| rules::trace_code(&ProcessMemory(memory), site.address, site.position));
-        // Where all methods are known, the rest is stubs. They have no frame, so a frame pointer would skip the caller.
-        let is_stub = is_leaf && loaded.is_none() && process.names == Names::Attached && process.code.has_methods();
+        // In a process that is gone, code that no event has named is a stub. A frame pointer would skip its caller.
+        let is_gone = memory.is_none_or(|memory| ProcessMemory(memory).read(site.address, &mut [0]) == 0);
+        let is_stub = is_leaf && is_gone && loaded.is_none() && process.code.has_methods();
         Ok(Step::guess(traced.unwrap_or(if is_stub { FrameRule::ENTRY } else { FrameRule::FRAME_POINTER })))
     }
 }
