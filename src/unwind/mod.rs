@@ -3,11 +3,10 @@
 pub mod rules;
 
 mod mirror;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 pub use mirror::Mirror;
-pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Walk};
-
-#[cfg(test)]
-mod tests;
 pub use rules::Step;
+pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Walk};
