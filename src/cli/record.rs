@@ -236,6 +236,7 @@ impl RecordArgs {
                 force: self.force,
                 rotates: self.rotate.is_some(),
                 keep: self.keep.map(|keep| keep as usize),
+                memory: None,
             },
             options_text: options.collect::<Vec<_>>().join(" ".as_ref()).to_string_lossy().into_owned(),
         })

@@ -5,7 +5,7 @@ mod mapping;
 mod ranges;
 mod record;
 
-pub use code_map::{CodeMap, LoadedMethod};
+pub use code_map::CodeMap;
 pub use mapping::*;
 pub use ranges::RangeMap;
 pub use record::*;

@@ -22,6 +22,7 @@ use crate::sys::clock;
 const TICK: Duration = Duration::from_millis(100);
 /// Side-band records wake us at once, since a short process is soon gone, but no more often than this.
 const SIDE_BAND_REST: Duration = Duration::from_millis(10);
+const STALL: Duration = Duration::from_millis(300);
 const TIDY_PERIOD: Duration = Duration::from_secs(1);
 const EVENT_BUDGET: usize = 24 << 20;
 const SMALLEST_SAMPLE_BUDGET: usize = 32 << 20;
@@ -48,6 +49,9 @@ pub struct Collector {
     last_batch: Timestamp,
     last_tidy: Timestamp,
     side_band_rests_until: Timestamp,
+    /// The pipeline's ordering window trails this time.
+    complete_until: Timestamp,
+    catching_up_until: Timestamp,
 }
 
 impl Collector {
@@ -70,6 +74,8 @@ impl Collector {
             last_batch: now,
             last_tidy: now,
             side_band_rests_until: now,
+            complete_until: now,
+            catching_up_until: now,
         }
     }
 
@@ -146,7 +152,14 @@ impl Collector {
             tracker.tidy(now);
         }
         self.sweep_waits(now);
-        self.send(now);
+        // Whatever held us up held up the threads that read the runtimes, and they need time to catch up.
+        if now.since(self.last_batch) > STALL {
+            self.catching_up_until = now + STALL;
+        }
+        if now >= self.catching_up_until {
+            self.complete_until = now;
+        }
+        self.send(self.complete_until);
     }
 
     fn sweep_waits(&mut self, now: Timestamp) {
@@ -187,7 +200,9 @@ impl Collector {
                     shed += 1;
                     return false;
                 }
-                Body::Sample(_) => tracker.note_sample(record.pid, record.tid, record.time),
+                Body::Sample(_) | Body::WaitEnded(_) if !tracker.admit_sample(record.pid, record.tid, record.time) => {
+ return false;
+}
                 // These have held since the process began, which must come first.
                 Body::Runtime(ref change)
                     if record.time == Timestamp(0) || matches!(change, RuntimeChange::Attaching) =>

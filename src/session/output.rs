@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{anyhow, bail};
@@ -24,6 +25,8 @@ pub struct OutputPlan {
     pub force: bool,
     pub rotates: bool,
     pub keep: Option<usize>,
+    /// Takes the trace in place of any file on disk.
+    pub memory: Option<Arc<File>>,
 }
 
 pub struct Output {
@@ -39,6 +42,10 @@ pub struct Output {
 impl Output {
     /// Checks all that can be checked without touching a file.
     pub fn prepare(plan: OutputPlan) -> anyhow::Result<Output> {
+        if let Some(memory) = &plan.memory {
+            let (directory, directory_path, name) = (memory.try_clone()?, PathBuf::new(), "memory".into());
+            return Ok(Output { plan, directory, directory_path, name, created: 0, kept: VecDeque::new() });
+        }
         let path = plan.path.clone().unwrap_or_else(|| {
             let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().replace('/', "_");
             let stamp = if plan.rotates { String::new() } else { format!("_{}", local_stamp(SystemTime::now())) };
@@ -80,6 +87,9 @@ impl Output {
 
     /// Creates the next file, and removes the oldest beyond `--keep`.
     pub fn create(&mut self) -> anyhow::Result<(File, PathBuf)> {
+        if let Some(memory) = &self.plan.memory {
+            return Ok((memory.try_clone()?, self.name.clone().into()));
+        }
         self.created += 1;
         let mut name = self.name.clone();
         if self.plan.rotates {

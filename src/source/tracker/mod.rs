@@ -3,6 +3,7 @@
 //! All that needs a living process happens here, as soon as it can: a short process is soon gone.
 
 mod files;
+mod inspect;
 pub mod proc;
 mod targets;
 
@@ -14,17 +15,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::files::OpenFiles;
 pub use self::targets::{Cgroup, Targets};
-use crate::dotnet::{Endpoint, looks_like_dotnet_mapping, looks_like_dotnet_thread};
 use crate::model::{Loss, Pid, Tid, Timestamp};
-use crate::process::{Body, Mapping, MappingKind, Record};
-use crate::source::side_band::{Change, MapEntry, Notice};
-use crate::sys::clock;
+use crate::process::{Body, Record};
+use crate::source::side_band::{Change, Notice};
 use crate::sys::root::Root;
 
 /// Samples and events of a process can trail its exit by this much.
 const AFTERLIFE: Duration = Duration::from_secs(2);
-/// One process cannot use up the descriptors that others need.
-const MAX_FILES_PER_PROCESS: usize = 4096;
 
 /// What the other sources need to know.
 #[derive(Debug, Clone, Copy)]
@@ -42,6 +39,8 @@ struct Tracked {
     /// When it was found, forked or last executed.
     since: Timestamp,
     ended: Option<Timestamp>,
+    /// It ended as a target only: it has taken another name, or moved to another cgroup.
+    has_left: bool,
     /// Tells it from a later process with its PID, when the notices between were lost.
     start_ticks: Option<u64>,
     name: String,
@@ -51,6 +50,12 @@ struct Tracked {
     files: FxHashSet<u64>,
     is_described: bool,
     is_dotnet: bool,
+}
+
+impl Tracked {
+    fn is_target_at(&self, time: Timestamp) -> bool {
+        !self.has_left || self.ended.is_some_and(|left| time < left)
+    }
 }
 
 pub struct Tracker {
@@ -103,17 +108,19 @@ impl Tracker {
         if pid == Pid(0) {
             return self.targets.all && is_in_first_pid_namespace();
         }
-        (self.processes.contains_key(&pid) || self.adopt_if_target(pid, None, time))
-            && Some(pid) != self.targets.ancestor
+        let is_known = self.processes.get(&pid).map(|process| process.is_target_at(time));
+        is_known.unwrap_or_else(|| self.adopt_if_target(pid, None, time)) && Some(pid) != self.targets.ancestor
     }
 
-    /// Makes sure that the owner of a sample, which is known to be a target, is followed and described.
-    pub fn note_sample(&mut self, pid: Pid, tid: Tid, time: Timestamp) {
+    /// Makes sure that the owner of a sample that passed a filter is followed and described.
+    /// Returns false if it is no longer a target, which the kernel's filter learns a moment late.
+    pub fn admit_sample(&mut self, pid: Pid, tid: Tid, time: Timestamp) -> bool {
         match self.processes.get(&pid) {
             None => self.adopt(pid, time),
             Some(process) if !process.is_described => self.describe(pid, tid, time),
-            Some(_) => {}
+            Some(process) => return process.is_target_at(time),
         }
+        true
     }
 
     pub fn apply(&mut self, notices: Vec<Notice>) {
@@ -148,10 +155,22 @@ impl Tracker {
         self.processes.retain(|_, process| process.ended.is_none_or(|ended| now.since(ended) < AFTERLIFE));
         self.files.forget_closed();
         self.others.clear();
-        self.members = self.targets.cgroup.as_ref().map(Cgroup::members);
-        for pid in self.members.clone().unwrap_or_default() {
-            self.consider(pid, now);
+        let Some(members) = self.targets.cgroup.as_ref().map(Cgroup::members) else { return };
+        for pid in self.living() {
+            // One that is exiting has left the list too, and its notice is on its way.
+            if !members.contains(&pid) && !self.targets.is_named(pid, None) && !proc::threads(pid).is_empty() {
+                self.leave(pid, now);
+            }
         }
+        for pid in members {
+            if self.processes.get(&pid).is_none_or(|process| process.has_left) {
+                self.adopt(pid, now);
+            }
+        }
+    }
+
+    fn living(&self) -> Vec<Pid> {
+        self.processes.iter().filter(|(_, process)| process.ended.is_none()).map(|(&pid, _)| pid).collect()
     }
 
     fn apply_to_process(&mut self, Notice { time, pid, tid, change }: Notice) {
@@ -161,6 +180,15 @@ impl Tracker {
         };
         if new_name.is_some() {
             self.others.remove(&pid);
+        }
+        let is_exec = matches!(change, Change::Named { is_exec: true, .. });
+        match self.processes.get(&pid).map(|process| process.has_left) {
+            Some(true) if new_name.is_some() && self.targets.is_named(pid, new_name) => self.adopt(pid, time),
+            Some(true) => return,
+            Some(false) if is_exec && !self.targets.is_inherited() && !self.targets.is_named(pid, new_name) => {
+                return self.leave(pid, time);
+            }
+            _ => {}
         }
         if !self.processes.contains_key(&pid)
             && (change == Change::Exited || !self.adopt_if_target(pid, new_name, time))
@@ -192,7 +220,7 @@ impl Tracker {
             }
             Change::Mapped(entry) => {
                 let mapping = self.open_mapping(pid, tid, entry, time);
-                self.records.extend(mapping.map(|mapping| record(Body::Mapped(mapping))));
+                self.records.extend(mapping.map(|mapping| record(Body::Mapped(mapping.into()))));
             }
             Change::KernelCode { .. } | Change::Lost(_) => {}
         }
@@ -202,9 +230,8 @@ impl Tracker {
         self.others.remove(&pid);
         // The first scan may have found it already, and then this is no second process.
         let was_scanned = self.processes.get(&pid).is_some_and(|known| known.ended.is_none());
-        let is_asked_for = self.targets.pids.contains(&pid);
         let inherited = self.processes.get(&parent).filter(|parent| {
-            self.targets.is_inherited() || is_asked_for || self.targets.has_name(pid, Some(&parent.name))
+            !parent.has_left && (self.targets.is_inherited() || self.targets.is_named(pid, Some(&parent.name)))
         });
         let Some(from) = inherited else {
             if !was_scanned {
@@ -225,8 +252,7 @@ impl Tracker {
         let targets = &self.targets;
         let is_target = !self.others.contains(&pid)
             && (targets.all
-                || targets.pids.contains(&pid)
-                || targets.has_name(pid, name)
+                || targets.is_named(pid, name)
                 || targets.is_descendant(pid)
                 || targets
                     .cgroup
@@ -240,120 +266,6 @@ impl Tracker {
         is_target
     }
 
-    fn adopt(&mut self, pid: Pid, time: Timestamp) {
-        self.processes.insert(pid, Tracked { since: time, ..Tracked::default() });
-        self.tell_kernel_of(pid);
-        self.records.push(Record::about(pid, time, Body::Found));
-        for mapping in self.scan(pid, time) {
-            self.records.push(Record::about(pid, time, Body::Mapped(mapping)));
-        }
-    }
-
-    /// Reads a process's threads and description, and returns its mappings.
-    fn scan(&mut self, pid: Pid, time: Timestamp) -> Vec<Box<Mapping>> {
-        let threads = proc::threads(pid);
-        let Some(process) = self.processes.get_mut(&pid) else { return Vec::new() };
-        process.threads = threads.iter().map(|&(tid, _)| tid).collect();
-        let Some(&(living, _)) = threads.first() else {
-            // Its notices are still to come, and end with its exit. If they do not, it is forgotten all the same.
-            process.ended = Some(clock::now());
-            self.news.push(News::Unwanted(pid));
-            return Vec::new();
-        };
-        // A NativeAOT app maps no runtime, and may not name its threads.
-        if threads.len() > 1 && Endpoint::is_advertised(pid) {
-            self.note_dotnet(pid);
-        }
-        let main_name = (living != pid.main_thread()).then(|| proc::thread_name(pid.main_thread())).flatten();
-        for (tid, name) in main_name.map(|name| (pid.main_thread(), name)).into_iter().chain(threads) {
-            self.name_thread(pid, tid, name, time);
-        }
-        self.describe(pid, living, time);
-        let entries = proc::executable_mappings(living).unwrap_or_else(|error| {
-            if error.kind() == std::io::ErrorKind::PermissionDenied && !std::mem::replace(&mut self.has_warned_of_access, true) {
-                let note = format!("the mappings of process {pid}, and perhaps of others, cannot be read, so their frames have no names; run as root, or grant CAP_SYS_PTRACE");
-                self.records.push(Record::about(pid, time, Body::Note(note)));
-            }
-            Vec::new()
-        });
-        let now = clock::now();
-        entries.into_iter().filter_map(|entry| self.open_mapping(pid, living, entry, now)).collect()
-    }
-
-    /// Reads `/proc` again after notices were lost.
-    fn recover(&mut self, since: Timestamp) {
-        let living: Vec<Pid> =
-            self.processes.iter().filter(|(_, it)| it.ended.is_none()).map(|(&pid, _)| pid).collect();
-        for pid in living {
-            let (now, ticks) = (clock::now(), proc::stat(pid).map(|stat| stat.starttime));
-            let known_ticks = self.processes.get(&pid).and_then(|process| process.start_ticks);
-            if ticks.is_none() || known_ticks.is_some_and(|known| Some(known) != ticks) {
-                self.end(pid, now);
-                self.processes.remove(&pid);
-                continue;
-            }
-            let time = self.since(pid).unwrap_or(since).max(since);
-            for mapping in self.scan(pid, time) {
-                self.records.push(Record::about(pid, time, Body::MappedInGap(mapping.clone())));
-                self.records.push(Record::about(pid, now, Body::Mapped(mapping)));
-            }
-        }
-        self.others.clear();
-        for pid in self.candidates() {
-            self.consider(pid, since);
-        }
-    }
-
-    fn describe(&mut self, pid: Pid, tid: Tid, time: Timestamp) {
-        let Some(process) = self.processes.get_mut(&pid) else { return };
-        process.is_described = true;
-        let Some(mut info) = proc::describe(pid, tid, &process.name) else { return };
-        process.start_ticks = proc::stat(pid).map(|stat| stat.starttime);
-        process.root = self.files.root_of(tid).or(process.root.take());
-        info.root = process.root.clone();
-        self.records.push(Record::about(pid, time, Body::Described(Box::new(info))));
-    }
-
-    fn name_thread(&mut self, pid: Pid, tid: Tid, name: String, time: Timestamp) {
-        if looks_like_dotnet_thread(&name) {
-            self.note_dotnet(pid);
-        }
-        if let Some(process) = self.processes.get_mut(&pid).filter(|_| tid == pid.main_thread()) {
-            process.name.clone_from(&name);
-        }
-        self.records.push(Record { time, pid, tid, cpu: 0, body: Body::ThreadNamed(name) });
-    }
-
-    fn open_mapping(&mut self, pid: Pid, tid: Tid, entry: MapEntry, time: Timestamp) -> Option<Box<Mapping>> {
-        let path = String::from_utf8_lossy(entry.path.strip_suffix(files::DELETED_SUFFIX).unwrap_or(&entry.path));
-        if looks_like_dotnet_mapping(&path) {
-            self.note_dotnet(pid);
-        }
-        let process = self.processes.get_mut(&pid)?;
-        // The thread that made the mapping may be gone, and so may the main thread.
-        let living = if process.threads.contains(&pid.main_thread()) { pid.main_thread() } else { tid };
-        let (kind, mut file, mut memory) = (files::kind_of(&entry), None, None);
-        if kind == MappingKind::Generated {
-            process.memory =
-                process.memory.take().or_else(|| File::open(format!("/proc/{living}/mem")).ok().map(Arc::new));
-            memory = process.memory.clone();
-        } else if entry.inode != 0
-            && (process.files.len() < MAX_FILES_PER_PROCESS || process.files.contains(&entry.inode))
-        {
-            process.files.insert(entry.inode);
-            file = self.files.open(living, process.root.as_deref(), &entry, time);
-        }
-        let (range, offset, inode) = (entry.range.clone(), entry.offset, entry.inode);
-        Some(Box::new(Mapping { range, offset, kind, path: path.into(), inode, file, memory }))
-    }
-
-    fn note_dotnet(&mut self, pid: Pid) {
-        if let Some(process) = self.processes.get_mut(&pid).filter(|it| !it.is_dotnet && it.ended.is_none()) {
-            process.is_dotnet = true;
-            self.news.push(News::DotnetFound(pid));
-        }
-    }
-
     fn tell_kernel_of(&mut self, pid: Pid) {
         let targets = &self.targets;
         let is_by_rule = targets.all
@@ -362,6 +274,11 @@ impl Tracker {
         if !is_by_rule || !targets.names.is_empty() || targets.pids.contains(&pid) {
             self.news.push(News::Wanted(pid));
         }
+    }
+
+    fn leave(&mut self, pid: Pid, time: Timestamp) {
+        self.end(pid, time);
+        self.processes.entry(pid).and_modify(|process| process.has_left = true);
     }
 
     fn end(&mut self, pid: Pid, time: Timestamp) {

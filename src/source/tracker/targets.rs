@@ -51,7 +51,11 @@ impl Targets {
         self.all || self.cgroup.is_some() || self.ancestor.is_some()
     }
 
-    pub fn has_name(&self, pid: Pid, kernel_name: Option<&str>) -> bool {
+    /// Whether `-p` or `-n` names it. The kernel's name for it is read unless it is given.
+    pub fn is_named(&self, pid: Pid, kernel_name: Option<&str>) -> bool {
+        if self.pids.contains(&pid) {
+            return true;
+        }
         if self.names.is_empty() {
             return false;
         }

@@ -1,0 +1,128 @@
+//! The tracker's look at a living process: its threads, its description and the files that it maps.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use super::{News, Tracked, Tracker, files, proc};
+use crate::dotnet::{Endpoint, looks_like_dotnet_mapping, looks_like_dotnet_thread};
+use crate::model::{Pid, Tid, Timestamp};
+use crate::process::{Body, Mapping, MappingKind, Record};
+use crate::source::side_band::MapEntry;
+use crate::sys::clock;
+
+/// One process cannot use up the descriptors that others need.
+const MAX_FILES_PER_PROCESS: usize = 4096;
+
+impl Tracker {
+    pub(super) fn adopt(&mut self, pid: Pid, time: Timestamp) {
+        self.processes.insert(pid, Tracked { since: time, ..Tracked::default() });
+        self.tell_kernel_of(pid);
+        self.records.push(Record::about(pid, time, Body::Found));
+        for mapping in self.scan(pid, time) {
+            self.records.push(Record::about(pid, time, Body::Mapped(mapping.into())));
+        }
+    }
+
+    /// Reads a process's threads and description, and returns its mappings.
+    fn scan(&mut self, pid: Pid, time: Timestamp) -> Vec<Mapping> {
+        let threads = proc::threads(pid);
+        let Some(process) = self.processes.get_mut(&pid) else { return Vec::new() };
+        process.threads = threads.iter().map(|&(tid, _)| tid).collect();
+        let Some(&(living, _)) = threads.first() else {
+            // Its notices are still to come, and end with its exit. If they do not, it is forgotten all the same.
+            process.ended = Some(clock::now());
+            self.news.push(News::Unwanted(pid));
+            return Vec::new();
+        };
+        // A NativeAOT app maps no runtime, and may not name its threads.
+        if threads.len() > 1 && Endpoint::is_advertised(pid) {
+            self.note_dotnet(pid);
+        }
+        let main_name = (living != pid.main_thread()).then(|| proc::thread_name(pid.main_thread())).flatten();
+        for (tid, name) in main_name.map(|name| (pid.main_thread(), name)).into_iter().chain(threads) {
+            self.name_thread(pid, tid, name, time);
+        }
+        self.describe(pid, living, time);
+        let entries = proc::executable_mappings(living).unwrap_or_else(|error| {
+            if error.kind() == std::io::ErrorKind::PermissionDenied && !std::mem::replace(&mut self.has_warned_of_access, true) {
+                let note = format!("the mappings of process {pid}, and perhaps of others, cannot be read, so their frames have no names; run as root, or grant CAP_SYS_PTRACE");
+                self.records.push(Record::about(pid, time, Body::Note(note)));
+            }
+            Vec::new()
+        });
+        let now = clock::now();
+        entries.into_iter().filter_map(|entry| self.open_mapping(pid, living, entry, now)).collect()
+    }
+
+    /// Reads `/proc` again after notices were lost.
+    pub(super) fn recover(&mut self, since: Timestamp) {
+        for pid in self.living() {
+            let (now, ticks) = (clock::now(), proc::stat(pid).map(|stat| stat.starttime));
+            let known_ticks = self.processes.get(&pid).and_then(|process| process.start_ticks);
+            if ticks.is_none() || known_ticks.is_some_and(|known| Some(known) != ticks) {
+                self.end(pid, now);
+                self.processes.remove(&pid);
+                continue;
+            }
+            let time = self.since(pid).unwrap_or(since).max(since);
+            for mapping in self.scan(pid, time) {
+                self.records.push(Record::about(pid, time, Body::MappedInGap(mapping.clone().into())));
+                self.records.push(Record::about(pid, now, Body::Mapped(mapping.into())));
+            }
+        }
+        self.others.clear();
+        for pid in self.candidates() {
+            self.consider(pid, since);
+        }
+    }
+
+    pub(super) fn describe(&mut self, pid: Pid, tid: Tid, time: Timestamp) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.is_described = true;
+        let Some(mut info) = proc::describe(pid, tid, &process.name) else { return };
+        process.start_ticks = proc::stat(pid).map(|stat| stat.starttime);
+        process.root = self.files.root_of(tid).or(process.root.take());
+        info.root = process.root.clone();
+        self.records.push(Record::about(pid, time, Body::Described(Box::new(info))));
+    }
+
+    pub(super) fn name_thread(&mut self, pid: Pid, tid: Tid, name: String, time: Timestamp) {
+        if looks_like_dotnet_thread(&name) {
+            self.note_dotnet(pid);
+        }
+        if let Some(process) = self.processes.get_mut(&pid).filter(|_| tid == pid.main_thread()) {
+            process.name.clone_from(&name);
+        }
+        self.records.push(Record { time, pid, tid, cpu: 0, body: Body::ThreadNamed(name) });
+    }
+
+    pub(super) fn open_mapping(&mut self, pid: Pid, tid: Tid, entry: MapEntry, time: Timestamp) -> Option<Mapping> {
+        let path = String::from_utf8_lossy(entry.path.strip_suffix(files::DELETED_SUFFIX).unwrap_or(&entry.path));
+        if looks_like_dotnet_mapping(&path) {
+            self.note_dotnet(pid);
+        }
+        let process = self.processes.get_mut(&pid)?;
+        // The thread that made the mapping may be gone, and so may the main thread.
+        let living = if process.threads.contains(&pid.main_thread()) { pid.main_thread() } else { tid };
+        let (kind, mut file, mut memory) = (files::kind_of(&entry), None, None);
+        if kind == MappingKind::Generated {
+            process.memory =
+                process.memory.take().or_else(|| File::open(format!("/proc/{living}/mem")).ok().map(Arc::new));
+            memory = process.memory.clone();
+        } else if entry.inode != 0
+            && (process.files.len() < MAX_FILES_PER_PROCESS || process.files.contains(&entry.inode))
+        {
+            process.files.insert(entry.inode);
+            file = self.files.open(living, process.root.as_deref(), &entry, time);
+        }
+        let (range, offset, inode) = (entry.range.clone(), entry.offset, entry.inode);
+        Some(Mapping { range, offset, kind, path: path.into(), inode, file, memory })
+    }
+
+    fn note_dotnet(&mut self, pid: Pid) {
+        if let Some(process) = self.processes.get_mut(&pid).filter(|it| !it.is_dotnet && it.ended.is_none()) {
+            process.is_dotnet = true;
+            self.news.push(News::DotnetFound(pid));
+        }
+    }
+}
