@@ -44,7 +44,10 @@ pub fn thread_groups(trace: &Trace) -> Vec<ThreadGroup> {
     let mut members: BTreeMap<(bool, u32), Vec<ThreadName>> = BTreeMap::new();
     for (thread, (_, is_running, stack)) in longest {
         let thread = &trace.threads[thread as usize];
-        members.entry((is_running, stack.0)).or_default().push(ThreadName { tid: thread.tid, name: thread.name.clone() });
+        members
+            .entry((is_running, stack.0))
+            .or_default()
+            .push(ThreadName { tid: thread.tid, name: thread.name.clone() });
     }
     let group = |((is_running, stack), mut threads): ((bool, u32), Vec<ThreadName>)| {
         threads.sort_by_key(|thread| thread.tid);

@@ -9,6 +9,7 @@ mod profiles;
 mod ps;
 mod record;
 mod report;
+mod stacks;
 mod summary;
 mod trace_file;
 mod units;
@@ -54,6 +55,8 @@ enum Command {
     ListProfiles,
     /// Show a .NET process's Meters and EventCounters live
     Counters(counters::Args),
+    /// Print every thread's stack once, without stopping the process
+    Stacks(stacks::Args),
     /// Run a captured stream of records through the pipeline again
     #[command(hide = true)]
     Replay(record::ReplayArgs),
@@ -102,6 +105,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::ListProfiles) => profiles::run(),
         Some(Command::Counters(args)) => counters::run(&args),
         None => record::run(cli.record),
+        Some(Command::Stacks(args)) => stacks::run(&args),
         Some(Command::Replay(args)) => record::replay(args),
         Some(Command::Report(args)) => report::run(&args),
         Some(Command::Convert(args)) => convert::run(&args),

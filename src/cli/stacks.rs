@@ -78,9 +78,14 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     summary.tally.notes.iter().for_each(|note| say(&format!("note: {note}")));
 
     (&*memory).rewind()?;
-    let trace = analysis::load(BufReader::new(&*memory), &analysis::Options { is_raw: args.raw, ..Default::default() }, None)?;
+    let trace =
+        analysis::load(BufReader::new(&*memory), &analysis::Options { is_raw: args.raw, ..Default::default() }, None)?;
     let groups = thread_groups(&trace);
-    ensure!(!groups.is_empty(), "process {} ended before its threads were read\nfix: record it with `-- COMMAND`", args.pid);
+    ensure!(
+        !groups.is_empty(),
+        "process {} ended before its threads were read\nfix: record it with `-- COMMAND`",
+        args.pid
+    );
     let name = trace.processes.iter().find(|process| process.pid == args.pid.0).map_or("", |process| process.name());
     to_stdout(|out| match args.json {
         true => writeln!(out, "{:#}", serde_json::json!({ "pid": args.pid.0, "name": name, "groups": groups })),
@@ -94,7 +99,8 @@ fn print(out: &mut dyn Write, name: &str, pid: Pid, groups: &[ThreadGroup]) -> i
     let total = threads(groups.iter().map(|group| group.threads.len()).sum());
     writeln!(out, "{} ({pid}): {total} on {}", printable(name), plural(groups.len() as u64, "stack", "stacks"))?;
     for group in groups {
-        let named = group.threads.iter().take(MOST_THREADS_NAMED).map(|thread| format!("{} {}", thread.tid, thread.name));
+        let named =
+            group.threads.iter().take(MOST_THREADS_NAMED).map(|thread| format!("{} {}", thread.tid, thread.name));
         let more = (group.threads.len() > MOST_THREADS_NAMED).then(|| "...".to_owned());
         let state = if group.is_running { "running" } else { "waiting" };
         let list = named.chain(more).collect::<Vec<_>>().join(", ");

@@ -19,6 +19,8 @@ pub const CSWITCH: &str = "cswitch";
 pub const UCOLLECT: &str = "UCollect";
 /// `Name` and a u64 `Value`: the total so far in this file. The last row of a name holds.
 pub const COUNT: &str = "Count";
+/// The name of the count that marks the moment when sampling went live, in a recording's first file.
+pub const RECORDING_STARTED: &str = "recording.started";
 /// `Text`: something that the closing summary warned of.
 pub const NOTE: &str = "Note";
 /// `Cgroup`, `Container`, `EntryAssembly` and `Runtime`, each possibly empty. The last row holds.

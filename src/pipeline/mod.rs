@@ -30,7 +30,7 @@ use self::trace::Trace;
 use self::window::Window;
 use crate::model::Timestamp;
 use crate::nettrace::writer::Header;
-use crate::process::Record;
+use crate::process::{Body, Record};
 use crate::symbols::KernelSymbols;
 use crate::sys::clock;
 
@@ -57,8 +57,6 @@ pub struct Options {
 pub struct Batch {
     pub time: Timestamp,
     pub records: Vec<Record>,
-    /// When sampling began, in the first batch after that. Rotation counts from then.
-    pub sampling_began: Option<Timestamp>,
 }
 
 /// Where the bytes go.
@@ -91,10 +89,7 @@ impl<S: Sink> Pipeline<S> {
 
         let kernel = KernelSymbols::load().ok().filter(|symbols| !symbols.is_hidden());
         if kernel.is_none() {
-            tally.note(
-                "kernel frames have no names, as /proc/kallsyms hides its addresses (kernel.kptr_restrict, CAP_SYSLOG)"
-                    .into(),
-            );
+            tally.note("kernel frames have no names, as /proc/kallsyms hides its addresses".into());
         }
         let binaries = Binaries::new(options.symbol_dirs.clone());
         let library = Library { binaries, kernel, jit: Default::default(), with_inlines: options.with_inlines };
@@ -113,9 +108,9 @@ impl<S: Sink> Pipeline<S> {
         }
     }
 
-    pub fn push(&mut self, Batch { time, records, sampling_began }: Batch) {
-        if let (Some(began), Some(period)) = (sampling_began, self.options.rotate) {
-            self.next_rotation = Some(began + period);
+    pub fn push(&mut self, Batch { time, records }: Batch) {
+        if let Some(began) = records.iter().find(|record| matches!(record.body, Body::SamplingBegan)) {
+            self.next_rotation = self.options.rotate.map(|period| began.time + period);
         }
         records.iter().for_each(|record| self.state.library.jit.see_arrival(record, time));
         self.window.add(records);

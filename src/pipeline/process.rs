@@ -162,11 +162,7 @@ impl Process {
             // TraceEvent takes the name for a path, and would call `ksoftirqd/0` "0".
             let name = self.name().replace('/', NAME_SLASH);
             let own_pid = if *own_pid == 0 { self.pid.0 } else { *own_pid };
-            trace.write(
-                schema,
-                thread,
-                &[Value::Number(own_pid.into()), Value::Utf8(&name), Value::Utf8(container)],
-            );
+            trace.write(schema, thread, &[Value::Number(own_pid.into()), Value::Utf8(&name), Value::Utf8(container)]);
             let facts = [cgroup, container, &self.entry_assembly, &self.runtime_version];
             trace.write(trace.own.process_info, thread, &facts.map(|text| Value::Utf16(text)));
         }

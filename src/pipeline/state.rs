@@ -10,6 +10,7 @@ use super::tally::Tally;
 use super::thread::{RowWriter, Thread};
 use super::trace::Trace;
 use crate::model::{Pid, Tid, Timestamp};
+use crate::nettrace::vocabulary::RECORDING_STARTED;
 use crate::process::{Body, Record, StackChange};
 
 /// Rows can trail the exit of their process or thread by this much.
@@ -90,6 +91,7 @@ impl State {
 
     fn apply_fact(&mut self, Record { time, pid, tid, body, .. }: Record) {
         match body {
+            Body::SamplingBegan => self.trace.write_count(RECORDING_STARTED, 1),
             Body::Lost(loss, count) => self.tally.lose(loss, count),
             Body::Note(text) => self.tally.note(text),
             Body::KernelCodeLoaded { start, size, name } => {

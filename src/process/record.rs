@@ -71,6 +71,7 @@ pub enum Body {
     WaitEnded(Box<Wait>),
     Event(Box<Event>),
     Runtime(RuntimeChange),
+    SamplingBegan,
     Lost(Loss, u64),
     /// Something that the user should know. It goes into the summary and the file.
     Note(String),

@@ -41,7 +41,6 @@ pub struct Sources {
 pub struct Collector {
     pub sources: Sources,
     pub runtimes: Option<Runtimes>,
-    pub sampling_began: Option<Timestamp>,
     batches: Sender<Batch>,
     gauges: Arc<Gauges>,
     sample_budget: usize,
@@ -66,7 +65,6 @@ impl Collector {
         Collector {
             sources,
             runtimes: Some(runtimes),
-            sampling_began: None,
             batches,
             gauges,
             sample_budget: SMALLEST_SAMPLE_BUDGET.max(SAMPLE_BUDGET_PER_CPU * cpu_count),
@@ -93,7 +91,7 @@ impl Collector {
     }
 
     pub fn start_sampling(&mut self) -> anyhow::Result<()> {
-        self.sampling_began = Some(clock::now());
+        self.records.push(Record::about(Pid(0), clock::now(), Body::SamplingBegan));
         self.sources.tracepoints.enable()?;
         self.sources.sampler.start(&mut |record| self.records.push(record))
     }
@@ -201,8 +199,8 @@ impl Collector {
                     return false;
                 }
                 Body::Sample(_) | Body::WaitEnded(_) if !tracker.admit_sample(record.pid, record.tid, record.time) => {
- return false;
-}
+                    return false;
+                }
                 // These have held since the process began, which must come first.
                 Body::Runtime(ref change)
                     if record.time == Timestamp(0) || matches!(change, RuntimeChange::Attaching) =>
@@ -221,6 +219,6 @@ impl Collector {
         self.gauges.add_backlog(&load);
         self.last_batch = clock::now();
         // If the pipeline has gone, the session finds out from its thread.
-        let _ = self.batches.send(Batch { time, records, sampling_began: self.sampling_began.take() });
+        let _ = self.batches.send(Batch { time, records });
     }
 }

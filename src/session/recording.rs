@@ -128,7 +128,7 @@ impl<'a> Recording<'a> {
         own_process::raise_priority();
         own_process::tune_allocator();
         let cpus = perf::online_cpus().context("cannot list the CPUs")?;
-        let descriptors_needed = 48 + cpus.len() * (4 + plan.tracepoints.len() + plan.selection.providers.len());
+        let descriptors_needed = 48 + cpus.len() * (4 + 2 * plan.tracepoints.len() + plan.selection.providers.len());
         if descriptor_limit < descriptors_needed as u64 {
             let advised = descriptors_needed.next_multiple_of(4096);
             return Err(anyhow!(

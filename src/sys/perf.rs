@@ -108,9 +108,13 @@ impl PerfEvent {
 
     fn open_waking(spec: &EventSpec, cpu: u32, wake_at_bytes: u32) -> io::Result<PerfEvent> {
         let mut attr = spec.attributes(wake_at_bytes);
-        // SAFETY: `attr` is a live structure that states its own size, and the kernel does not keep the pointer.
-        let fd = unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, abi::PERF_FLAG_FD_CLOEXEC.into()) };
-        Errno::result(fd)?;
+        let mut open = |read_format: u64| {
+            attr.read_format = read_format;
+            // SAFETY: `attr` is a live structure that states its own size, and the kernel does not keep the pointer.
+            Errno::result(unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, abi::PERF_FLAG_FD_CLOEXEC.into()) })
+        };
+        let fd = open(abi::PERF_FORMAT_LOST.into())
+            .or_else(|error| if error == Errno::EINVAL { open(0) } else { Err(error) })?;
         // SAFETY: the call succeeded, so `fd` is a new descriptor that nothing else owns.
         Ok(PerfEvent(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
@@ -123,6 +127,13 @@ impl PerfEvent {
     pub fn disable(&self) -> io::Result<()> {
         // SAFETY: the descriptor is an open perf event, and the request takes no pointer.
         Ok(Errno::result(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)?)
+    }
+
+    /// How many of its records have found the ring full; `None` before Linux 6.0. A ring tells of a loss
+    /// only with its next record, which may never come.
+    pub fn lost(&self) -> Option<u64> {
+        let mut values = [[0; 8]; 2];
+        (nix::unistd::read(&self.0, values.as_flattened_mut()) == Ok(16)).then(|| u64::from_ne_bytes(values[1]))
     }
 
     /// Runs a BPF program in place of writing each sample.

@@ -6,7 +6,8 @@ use crate::support::*;
 
 fn finds_the_deadlock(major: u32) {
     let mut workload = Process::ready(managed("Deadlock", major).command([""; 0]));
-    let shown: Value = serde_json::from_str(&run(ucollect(args!["stacks", "-p", workload.pid(), "--json"])).success()).unwrap();
+    let shown: Value =
+        serde_json::from_str(&run(ucollect(args!["stacks", "-p", workload.pid(), "--json"])).success()).unwrap();
     let groups = shown["groups"].as_array().unwrap();
     let under = |method: &str| {
         let has_it = |group: &&Value| group["frames"].as_array().unwrap().iter().any(|frame| frame["name"] == method);
@@ -15,7 +16,10 @@ fn finds_the_deadlock(major: u32) {
         found[0]
     };
     for (method, thread) in [("Bank.Debit", "debit"), ("Bank.Credit", "credit")] {
-        assert_eq!((&under(method)["threads"][0]["name"], &under(method)["is_running"]), (&thread.into(), &false.into()));
+        assert_eq!(
+            (&under(method)["threads"][0]["name"], &under(method)["is_running"]),
+            (&thread.into(), &false.into())
+        );
         assert_contains(&under(method)["frames"].to_string(), "futex");
     }
     assert_eq!(under("Bank.Doze")["threads"].as_array().unwrap().len(), 6);

@@ -64,7 +64,8 @@ pub fn all() -> Vec<Check> {
 pub fn preflight() -> Vec<Check> {
     let privileges = Privileges::read();
     let perf = sampling::try_event();
-    let mut checks = vec![host::processes(), privileges.check(perf.as_ref().err()), host::open_files(), host::kernel_symbols()];
+    let mut checks =
+        vec![host::processes(), privileges.check(perf.as_ref().err()), host::open_files(), host::kernel_symbols()];
     checks.extend(perf.err().map(|error| sampling::perf_refused(&error, &privileges)));
     checks.extend(host::missing_system_calls());
     checks.sort_by_key(|check| std::cmp::Reverse(check.status));

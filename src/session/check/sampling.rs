@@ -42,7 +42,10 @@ pub fn perf_events(outcome: &io::Result<Buffers>, privileges: &Privileges) -> Ch
         Err(error) => perf_refused(error, privileges),
         Ok(Buffers { cpus, bytes_each }) if *bytes_each < BUFFER_BYTES => Check::warn(
             PERF_ID,
-            format!("the limit on locked memory leaves {} KiB of buffer a CPU, so samples may be lost", bytes_each >> 10),
+            format!(
+                "the limit on locked memory leaves {} KiB of buffer a CPU, so samples may be lost",
+                bytes_each >> 10
+            ),
             format!("grant CAP_IPC_LOCK, or raise the limit with `ulimit -l {}`", (cpus * 8 * BUFFER_BYTES) >> 10),
         ),
         Ok(Buffers { cpus: 1, .. }) => Check::ok(PERF_ID, "the one online CPU can be sampled"),
@@ -55,7 +58,8 @@ pub fn perf_refused(error: &io::Error, privileges: &Privileges) -> Check {
     let (cause, fix): (String, String) = match (error.raw_os_error(), paranoia) {
         (Some(libc::ENOSYS | libc::EPERM), Some(_)) if privileges.has_seccomp_filter => (
             "a seccomp filter refuses perf_event_open".into(),
-            "allow it in the profile; in a container, with --cap-add PERFMON or --security-opt seccomp=unconfined".into(),
+            "allow it in the profile; in a container, with --cap-add PERFMON or --security-opt seccomp=unconfined"
+                .into(),
         ),
         (Some(libc::ENOSYS | libc::ENOENT | libc::ENODEV), None) => (
             "this kernel has no perf events".into(),
@@ -85,7 +89,9 @@ pub fn btf() -> Check {
     const MAGIC: u16 = 0xeb9f;
     let mut magic = [0; 2];
     let cause = match File::open(PATH).and_then(|mut file| file.read_exact(&mut magic)) {
-        Ok(()) if u16::from_ne_bytes(magic) == MAGIC => return Check::ok("btf", format!("{PATH} describes the kernel")),
+        Ok(()) if u16::from_ne_bytes(magic) == MAGIC => {
+            return Check::ok("btf", format!("{PATH} describes the kernel"));
+        }
         Ok(()) => format!("{PATH} is not BTF"),
         Err(error) if error.kind() == io::ErrorKind::NotFound => format!("there is no {PATH}"),
         Err(error) => format!("{PATH} cannot be read: {error}"),

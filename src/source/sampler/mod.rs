@@ -51,6 +51,8 @@ impl SamplerOptions {
 pub struct Sampler {
     method: Method,
     is_shedding: bool,
+    /// Of perf's rings.
+    overflowed: u64,
 }
 
 enum Method {
@@ -71,7 +73,7 @@ impl Sampler {
     /// Makes all ready, but takes no samples yet. Whatever is degraded goes into `notes`.
     pub fn open(options: &SamplerOptions, notes: &mut Vec<String>) -> anyhow::Result<Sampler> {
         let method = Method::choose(options, notes)?;
-        let sampler = Sampler { method, is_shedding: false };
+        let sampler = Sampler { method, is_shedding: false, overflowed: 0 };
         let default = if sampler.filters_in_kernel() { bpf::DEFAULT_BUFFER } else { PERF_DEFAULT_BUFFER };
         let asked = options.ring_bytes(default, sampler.rings().len());
         if let Some(ring) = sampler.rings().first().filter(|ring| ring.size() <= asked / 2) {
@@ -145,7 +147,7 @@ impl Sampler {
             Method::Perf(rings) => rings,
         };
         let (mut overflowed, mut shed) = (0, 0);
-        for ring in rings {
+        for ring in rings.iter_mut() {
             let cpu = ring.cpu();
             ring.drain(|record| match perf_record::parse(record, &PERF_PARTS) {
                 Some(PerfRecord::Sample(sample)) if sample.pid == Pid(0) || !is_wanted(sample.pid) => {}
@@ -159,7 +161,9 @@ impl Sampler {
                 _ => {}
             });
         }
-        out.extend(lost(Loss::SampleRingFull, overflowed));
+        let total =
+            rings.iter().map(|ring| ring.event().lost()).sum::<Option<u64>>().unwrap_or(self.overflowed + overflowed);
+        out.extend(lost(Loss::SampleRingFull, total - std::mem::replace(&mut self.overflowed, total)));
         out.extend(lost(Loss::SamplesShed, shed));
     }
 
