@@ -10,3 +10,6 @@ mod walk;
 pub use mirror::Mirror;
 pub use rules::Step;
 pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Walk};
+
+#[cfg(test)]
+mod tests;
