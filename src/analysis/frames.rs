@@ -9,7 +9,7 @@ use super::trace::Process;
 use super::waiting::{Hint, hint_of};
 use crate::model::StackEnd;
 use crate::nettrace::vocabulary::{DOTNET_CODE_MAPPING, MARKER_MAPPING};
-use crate::symbols::{is_framework_module, short_name};
+use crate::symbols::{is_framework_function, is_framework_module, short_name};
 
 /// Where collect-linux finds compiled code.
 const DOUBLE_MAPPER: &str = "memfd:doublemapper";
@@ -119,23 +119,20 @@ impl FrameTable {
         // NativeAOT links the collector into the program, and a runtime may come with symbols.
         let is_collector = name.starts_with("WKS::gc_heap::") || name.starts_with("SVR::gc_heap::");
         let kind = match module_kind(module, is_kernel) {
-            _ if is_managed => CodeKind::Managed,
+            // A single-file application holds its images in the program.
+            _ if is_managed || name.ends_with(")[ReadyToRun]") => CodeKind::Managed,
             _ if is_collector => CodeKind::Gc,
             kind => kind,
         };
-        let is_generated = name.starts_with("dynamicClass.") || name.starts_with("ILStubClass.");
-        let is_own = !is_kernel && !is_collector && !is_generated && name != "_start" && !is_framework_module(path);
+        let is_own = !is_kernel && !is_framework_function(name) && !is_framework_module(path);
+        let is_throwing = name.contains(".IL_STUB") || THROWING_MACHINERY.iter().any(|start| short.starts_with(start));
         let shown = if self.is_raw { name } else { &short };
         let frame = Frame { name: shown.to_owned(), module: module.to_owned(), kind, is_own, is_named: true };
         Role {
             // A method, its state machine and its lambdas have one short name.
-            folds: !self.is_raw
-                && kind == CodeKind::Managed
-                && name.contains(">d") | name.contains(">b__") | name.contains(">$"),
+            folds: !self.is_raw && kind == CodeKind::Managed && [">d", ">b__", ">$"].iter().any(|it| name.contains(it)),
             is_cut_marker: StackEnd::ALL.iter().any(|end| end.marker() == Some(name)),
-            is_throwing_machinery: !is_own
-                && (is_generated && name.contains("IL_STUB")
-                    || THROWING_MACHINERY.iter().any(|it| short.starts_with(it))),
+            is_throwing_machinery: !is_own && is_throwing,
             is_pool_worker: matches!(short.as_str(), "WorkerThread.WorkerThreadStart" | "ThreadPoolWorkQueue.Dispatch"),
             hint: hint_of(name, &short, &frame),
             ..self.plain_role(frame)

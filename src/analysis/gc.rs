@@ -27,8 +27,14 @@ pub struct Collection {
     has_ended: bool,
     /// For each heap, the sizes of [`ALLOCATING_GENERATIONS`].
     heaps: Vec<[GenerationSizes; 3]>,
-    /// The small-object bytes that allocation ticks reported since the GC before.
-    ticked_bytes: u64,
+    ticked: Ticked,
+}
+
+/// The bytes that allocation ticks have reported since the GC before.
+#[derive(Debug, Default, Clone, Copy)]
+struct Ticked {
+    small: i64,
+    all: i64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -46,7 +52,7 @@ pub struct GcHistory {
     pub pauses: Vec<Range<u64>>,
     suspended: Option<Suspended>,
     background: Option<usize>,
-    ticked_bytes: u64,
+    ticked: Ticked,
 }
 
 impl GcHistory {
@@ -71,8 +77,9 @@ impl GcHistory {
     }
 
     pub fn allocation_tick(&mut self, heap: ObjectHeap, bytes: u64) {
+        self.ticked.all = self.ticked.all.saturating_add_unsigned(bytes);
         if heap == ObjectHeap::Small {
-            self.ticked_bytes = self.ticked_bytes.saturating_add(bytes);
+            self.ticked.small = self.ticked.small.saturating_add_unsigned(bytes);
         }
     }
 
@@ -142,7 +149,7 @@ impl GcHistory {
             is_complete: false,
             has_ended: false,
             heaps: Vec::new(),
-            ticked_bytes: 0,
+            ticked: Ticked::default(),
         });
     }
 
@@ -158,9 +165,9 @@ impl GcHistory {
     }
 
     fn measure(&mut self, time: u64, bytes: u64) {
-        let ticked_bytes = std::mem::take(&mut self.ticked_bytes);
+        let ticked = std::mem::take(&mut self.ticked);
         let Some(gc) = self.current().map(|index| &mut self.collections[index]) else { return };
-        (gc.heap_after, gc.ticked_bytes) = (Some((time, bytes)), ticked_bytes);
+        (gc.heap_after, gc.ticked) = (Some((time, bytes)), ticked);
         if gc.kind == GcKind::Background {
             (gc.is_complete, self.background) = (true, None);
         }
@@ -169,10 +176,10 @@ impl GcHistory {
     /// The bytes that the program allocated between the GC before and the GC at `index`.
     pub fn allocated_before(&self, index: usize) -> i64 {
         let gc = &self.collections[index];
-        let ticked = i64::try_from(gc.ticked_bytes).unwrap_or(i64::MAX);
         let previous = index.checked_sub(1).map(|index| &self.collections[index]);
         let Some(previous) = previous.filter(|previous| !previous.heaps.is_empty() && !gc.heaps.is_empty()) else {
-            return ticked;
+            // PerfView counts the large objects twice here.
+            return gc.ticked.all;
         };
         let left_by_previous = |heap: usize, generation: usize| {
             let Some(sizes) = previous.heaps.get(heap).map(|heap| heap[generation]) else { return 0 };
@@ -185,7 +192,7 @@ impl GcHistory {
                 sum.saturating_add(sizes[generation].before.saturating_sub(left_by_previous(heap, generation)))
             })
         };
-        let small = if gc.kind == GcKind::Background { ticked } else { growth(0) };
+        let small = if gc.kind == GcKind::Background { gc.ticked.small } else { growth(0) };
         small.saturating_add(growth(1)).saturating_add(growth(2))
     }
 }

@@ -20,6 +20,8 @@ pub struct Trace {
     /// When the trace started, in RFC 3339.
     pub started: String,
     pub length: u64,
+    /// Samples and waits start here, after the attaching to .NET processes.
+    pub(super) sampled_since: u64,
     /// The part that the filter chose.
     pub window: Range<u64>,
     /// The length of the time slices that [`Site::slice`] counts from the window's start.
@@ -79,6 +81,7 @@ pub struct Process {
     pub(super) counter_decoder: CounterDecoder,
     /// The thread pool's size each time that it grew because its workers were blocked.
     pub forced_pool_sizes: Vec<u32>,
+    pub(super) pool_size: u32,
 }
 
 #[derive(Default)]
@@ -150,6 +153,11 @@ impl Process {
 impl Trace {
     pub fn seconds(&self) -> f64 {
         (self.window.end - self.window.start) as f64 / 1e9
+    }
+
+    /// The part of the window in which samples and waits were taken.
+    pub fn sampled_seconds(&self) -> f64 {
+        self.window.end.saturating_sub(self.window.start.max(self.sampled_since)) as f64 / 1e9
     }
 
     pub fn frame(&self, id: FrameId) -> &Frame {

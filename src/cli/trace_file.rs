@@ -76,7 +76,9 @@ pub fn display_name(path: &Path) -> String {
 /// Reads a trace, and makes sure that the filter selects something in it.
 pub fn read(path: &Path, options: &Options, watcher: Option<Watcher<'_>>) -> anyhow::Result<Trace> {
     let shown = if is_standard_stream(path) { display_name(path) } else { path.display().to_string() };
-    let input = analysis::unpack(Progress::open(path)?).map_err(|error| anyhow!("cannot read {shown}: {error}"))?;
+    // A listing shows its own progress, perhaps in a pager.
+    let file = Progress::open(path, watcher.is_none())?;
+    let input = analysis::unpack(file).map_err(|error| anyhow!("cannot read {shown}: {error}"))?;
     let trace = analysis::load(input, options, watcher).map_err(|error| {
         let fix = match error {
             ReadError::Version(_) => "use a newer ucollect",
@@ -122,12 +124,12 @@ struct Progress {
     position: u64,
     /// A terminal's line is rewritten often, and a log gets a new one seldom.
     is_terminal: bool,
-    due: Instant,
+    due: Option<Instant>,
     has_shown: bool,
 }
 
 impl Progress {
-    fn open(path: &Path) -> anyhow::Result<Progress> {
+    fn open(path: &Path, is_shown: bool) -> anyhow::Result<Progress> {
         let (input, size): (Box<dyn Read>, _) = if is_standard_stream(path) {
             if io::stdin().is_terminal() {
                 bail!(UsageError("`-` reads a trace from standard input\nfix: pipe one in, or name a file".into()));
@@ -143,7 +145,7 @@ impl Progress {
             (Box::new(file), Some(metadata.len()).filter(|&size| size > 0))
         };
         let is_terminal = io::stderr().is_terminal();
-        let due = Instant::now() + Duration::from_secs(if is_terminal { 1 } else { 5 });
+        let due = is_shown.then(|| Instant::now() + Duration::from_secs(if is_terminal { 1 } else { 5 }));
         Ok(Progress { input, size, position: 0, is_terminal, due, has_shown: false })
     }
 
@@ -158,7 +160,7 @@ impl Progress {
             say(&text);
         }
         self.has_shown = true;
-        self.due = Instant::now() + Duration::from_millis(if self.is_terminal { 200 } else { 5000 });
+        self.due = Some(Instant::now() + Duration::from_millis(if self.is_terminal { 200 } else { 5000 }));
     }
 }
 
@@ -173,7 +175,7 @@ impl Read for Progress {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         self.position += count as u64;
-        if Instant::now() >= self.due {
+        if self.due.is_some_and(|due| Instant::now() >= due) {
             self.show();
         }
         Ok(count)

@@ -15,6 +15,9 @@ const FRAMEWORK_PREFIXES: [&str; 8] = [
     "Microsoft.CSharp",
     "Microsoft.VisualBasic",
 ];
+/// The runtime's generated code, then the standard libraries of NativeAOT, C++, Rust and Go.
+const LINKED_IN_PREFIXES: [&str; 10] =
+    ["dynamicClass.", "ILStubClass.", "S_P_", "System_", "WKS::", "SVR::", "std::", "core::", "alloc::", "runtime."];
 /// Libraries that stand between a native program and the kernel, or make up the .NET runtime.
 const SYSTEM_LIBRARIES: [&str; 16] = [
     "libc.",
@@ -45,6 +48,12 @@ pub fn is_framework_module(path: &str) -> bool {
         || FRAMEWORK_NAMES.contains(&assembly)
         || FRAMEWORK_PREFIXES.iter().chain(&SYSTEM_LIBRARIES).any(|prefix| file.starts_with(prefix))
         || ["/shared/Microsoft.NETCore.App/", "/shared/Microsoft.AspNetCore.App/"].iter().any(|dir| path.contains(dir))
+}
+
+/// Whether a function is a standard library's, although it was compiled into the application's file.
+pub fn is_framework_function(name: &str) -> bool {
+    let name = name.trim_start_matches('<');
+    FRAMEWORK_PREFIXES.iter().chain(&LINKED_IN_PREFIXES).any(|prefix| name.starts_with(prefix)) || name == "_start"
 }
 
 /// `Type.Method` for a managed name of the shape `Namespace.Type.Method(arguments)[Tier]`, and a
@@ -221,6 +230,8 @@ mod tests {
         for path in ["/app/Shop.dll", "/app/Systems.dll", "/usr/bin/nginx", "/lib/libcurl.so.4"] {
             assert!(!is_framework_module(path), "{path}");
         }
+        let functions = ["System.Array.Sort[Shop.Item]()", "<alloc::vec::Vec<T> as Drop>::drop", "Shop.Cart.Add()"];
+        assert_eq!(functions.map(is_framework_function), [true, true, false]);
     }
 
     proptest! {

@@ -136,7 +136,7 @@ fn a_file_from_collect_linux_reads_as_in_trace_event() {
         assert_eq!(tool.wait(), 0);
 
         let trace = Trace::read("peer.nettrace");
-        assert_agrees("peer.nettrace", &trace, &trace.all_samples(), &["alpha", "compare"]);
+        assert_agrees("peer.nettrace", &trace, &trace.all_samples(), &["alpha", "beta"]);
         assert_eq!(report_json(&["peer.nettrace"])["processes"][0]["own_code"][0]["name"], "alpha");
     });
 }

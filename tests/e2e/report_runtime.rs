@@ -78,11 +78,13 @@ fn assert_gc_figures_are_perfviews(major: u32, is_server: bool) {
             "ForegroundGC" => "foreground",
             _ => "blocking",
         };
+        // Without the sizes after the GC before, PerfView counts large objects twice.
+        let follows_a_whole_gc = trace.gcs.iter().any(|gc| gc.is_complete && gc.number + 1 == theirs.number);
         let is_same =
             ours["number"] == theirs.number && ours["generation"] == theirs.generation && ours["kind"] == kind;
         let has_same_figures = is_near(&ours["pause_ms"], theirs.pause_ms)
             && is_near(&ours["heap_after_mb"], theirs.heap_after_mb.unwrap())
-            && is_near(&ours["allocated_mb"], theirs.allocated_mb);
+            && (is_near(&ours["allocated_mb"], theirs.allocated_mb) || !follows_a_whole_gc);
         assert!(is_same && ours["reason"] == *theirs.reason && has_same_figures, "{ours} is not {theirs:?}");
     }
     // PerfView's span also takes in a GC that the end of the trace cuts short.

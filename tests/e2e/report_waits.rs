@@ -50,6 +50,21 @@ fn a_lock_convoy_leads_the_blocked_view_on_dotnet_8() {
 }
 
 #[test]
+fn a_deadlock_from_before_the_recording_is_named() {
+    isolated(|| {
+        for major in [8, 10] {
+            record_stalls("deadlock", major, &["--profile", "thread-time", "--force"], 1.0);
+            let view = report_json(&["out.nettrace", "blocked"]);
+            let first = &view["methods"][0];
+            assert!(
+                first["method"] == "Accounts.Transfer" && first["kind"] == "lock" && first["threads"] == 2,
+                "{view:#}"
+            );
+        }
+    });
+}
+
+#[test]
 fn sync_over_async_and_the_starved_pool_are_named() {
     isolated(|| {
         record_stalls("starve", 10, &["--profile", "thread-time"], 3.0);

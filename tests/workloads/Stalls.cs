@@ -1,7 +1,8 @@
-// A .NET process that is slow without being busy. Usage: Stalls convoy|starve|queue
-// convoy  Six threads take turns at Ledger.Post's lock, whose owner sleeps. Mailbox.Read waits on a pipe.
-// starve  Thread pool workers block on a task in Quotes.GetPrice, and more arrive all the time.
-// queue   A Meter and an EventSource report a queue that grows by 20 a second, and one that keeps swinging.
+// A .NET process that is slow without being busy. Usage: Stalls convoy|deadlock|starve|queue
+// convoy   Six threads take turns at Ledger.Post's lock, whose owner sleeps. Mailbox.Read waits on a pipe.
+// deadlock Two threads each hold one of Accounts' locks, and wait for the other.
+// starve   Thread pool workers block on a task in Quotes.GetPrice, and more arrive all the time.
+// queue    A Meter and an EventSource report a queue that grows by 20 a second, and one that keeps swinging.
 using System.Diagnostics.Metrics;
 using System.Diagnostics.Tracing;
 using System.IO.Pipes;
@@ -18,6 +19,11 @@ static class Program
                 Start("mail", Mailbox.Read);
                 // Leaves idle workers in the pool.
                 await Task.WhenAll(Enumerable.Range(0, 8).Select(_ => Task.Run(() => Thread.Sleep(20))));
+                break;
+            case "deadlock":
+                object savings = new(), checking = new();
+                Start("deposit", () => Accounts.Transfer(checking, savings));
+                Start("withdraw", () => Accounts.Transfer(savings, checking));
                 break;
             case "starve":
                 Start("arrivals", Quotes.Arrive);
@@ -46,6 +52,21 @@ static class Ledger
 
     [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.NoOptimization)]
     static void Flush() => Thread.Sleep(5);
+}
+
+static class Accounts
+{
+    static readonly Barrier BothHoldOne = new(2);
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    public static void Transfer(object from, object to)
+    {
+        lock (from)
+        {
+            BothHoldOne.SignalAndWait();
+            lock (to) Console.WriteLine("moved");
+        }
+    }
 }
 
 static class Mailbox

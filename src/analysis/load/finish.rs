@@ -102,6 +102,7 @@ impl Loader<'_> {
             sample_period: period.filter(|&period| period > 0).unwrap_or(DEFAULT_SAMPLE_PERIOD),
             started: start_time(&self.header),
             length: self.last_time,
+            sampled_since: self.sampled_since,
             window: self.window.start..self.window.end.min(self.last_time).max(self.window.start),
             slice_length: self.slice_length,
             samples,
@@ -144,6 +145,7 @@ fn wait_kind_of(facts: &Facts, thread: &Thread, by_events: Option<WaitKind>) -> 
         (Some(WaitKind::RunQueue), _) => WaitKind::RunQueue,
         (_, WaitKind::Idle) => WaitKind::Idle,
         _ if is_gc_thread(thread) => WaitKind::Idle,
+        _ if thread.name.starts_with(".NET ") && facts.shown_managed.is_none() => WaitKind::Idle,
         (by_events, by_stack) => by_events.unwrap_or(by_stack),
     }
 }

@@ -103,6 +103,7 @@ struct Loader<'a> {
     is_stopped: bool,
     window: Range<u64>,
     last_time: u64,
+    sampled_since: u64,
     slice_length: u64,
     types: Vec<Option<EventType>>,
     table: Processes,
@@ -122,6 +123,7 @@ impl<'a> Loader<'a> {
             is_stopped: false,
             window: options.filter.window(),
             last_time: 0,
+            sampled_since: 0,
             slice_length: if options.has_timeline { FIRST_SLICE_LENGTH } else { u64::MAX },
             types: Vec::new(),
             code: CodeMap::default(),
@@ -293,7 +295,7 @@ impl<'a> Loader<'a> {
         match event.schema.id {
             EXISTING_PROCESS | PROCESS_CREATE => {
                 fields.varuint()?;
-                self.table.processes[origin.process].program = fields.text16()?.into_owned();
+                self.table.processes[origin.process].program = fields.text16()?.replace(NAME_SLASH, "/");
             }
             PROCESS_EXIT => self.code.process_exited(origin.process),
             PROCESS_MAPPING => {
@@ -316,6 +318,9 @@ impl<'a> Loader<'a> {
         let text = |name| Some(fields.field(name)?.as_text()?.to_owned());
         match meaning {
             Meaning::Count => {
+                if text("Name")? == RECORDING_STARTED && !self.integrity.counts.contains_key(RECORDING_STARTED) {
+                    self.sampled_since = origin.time;
+                }
                 self.integrity.counts.insert(text("Name")?, fields.field("Value")?.as_number()? as u64);
             }
             Meaning::Note => {

@@ -42,7 +42,8 @@ impl Loader<'_> {
                 }
             }
             ClrEvent::PoolAdjustment { threads, is_for_blocked_workers } => {
-                if is_for_blocked_workers && self.window.contains(&origin.time) {
+                let has_grown = threads > std::mem::replace(&mut process.pool_size, threads);
+                if has_grown && is_for_blocked_workers && self.window.contains(&origin.time) {
                     process.forced_pool_sizes.push(threads);
                 }
             }

@@ -73,8 +73,8 @@ fn table<N: Into<String>>(
     Measures { title, unit, values }
 }
 
-fn per_second(trace: &Trace) -> f64 {
-    if trace.seconds() > 0.0 { 1.0 / trace.seconds() } else { 0.0 }
+fn per(seconds: f64) -> f64 {
+    if seconds > 0.0 { 1.0 / seconds } else { 0.0 }
 }
 
 fn sample_table<N: Into<String>>(trace: &Trace, title: &'static str, rows: impl Iterator<Item = (N, u64)>) -> Measures {
@@ -82,7 +82,7 @@ fn sample_table<N: Into<String>>(trace: &Trace, title: &'static str, rows: impl 
     table(
         title,
         unit,
-        100.0 * per_second(trace),
+        100.0 * per(trace.sampled_seconds()),
         rows.map(|(name, samples)| (name, cpu::sampled_seconds(trace, samples))),
     )
 }
@@ -119,14 +119,14 @@ pub fn of_gc(trace: &Trace) -> Vec<Measures> {
     });
     vec![
         table("time paused", "% of the trace", 1.0, by_process(|process| process.pause_percent_of_trace)),
-        table("collections", "a second", per_second(trace), generations),
+        table("collections", "a second", per(trace.seconds()), generations),
         table("allocation rate", "MB a second", 1.0, by_process(|process| process.allocation_mb_per_second)),
         table("largest heap after a GC", "MB", 1.0, by_process(|process| process.largest_heap_after_mb)),
     ]
 }
 
 pub fn of_alloc(trace: &Trace) -> Vec<Measures> {
-    let (view, scale) = (alloc::alloc(trace, ALL), per_second(trace) / 1e6);
+    let (view, scale) = (alloc::alloc(trace, ALL), per(trace.seconds()) / 1e6);
     let heaps = || [&view.small_objects, &view.large_objects].into_iter();
     vec![
         table(
@@ -145,7 +145,7 @@ pub fn of_alloc(trace: &Trace) -> Vec<Measures> {
 }
 
 pub fn of_exceptions(trace: &Trace) -> Vec<Measures> {
-    let (view, scale) = (exceptions::exceptions(trace, ALL), per_second(trace));
+    let (view, scale) = (exceptions::exceptions(trace, ALL), per(trace.seconds()));
     vec![
         table("types", "a second", scale, view.types.iter().map(|row| (row.type_name, row.count as f64))),
         table(
@@ -168,7 +168,7 @@ pub fn of_events(trace: &Trace, patterns: &[String]) -> Vec<Measures> {
 }
 
 pub fn of_blocked(trace: &Trace) -> Vec<Measures> {
-    let (view, scale) = (blocked::blocked(trace, ALL), per_second(trace));
+    let (view, scale) = (blocked::blocked(trace, ALL), per(trace.sampled_seconds()));
     let methods =
         view.methods.iter().map(|row| (format!("{} ({})", row.method, row.time.kind.label()), row.time.seconds));
     vec![

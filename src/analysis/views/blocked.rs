@@ -7,6 +7,8 @@ use crate::analysis::Trace;
 use crate::analysis::trace::{Row, Wait};
 use crate::analysis::waiting::WaitKind;
 
+/// One forced growth is common in a healthy pool.
+const STARVED_GROWTHS: usize = 2;
 /// With no event to show it, a pool counts as starved when its workers are idle for less than this
 /// share of the time that they are blocked.
 const STARVED_IDLE_SHARE: f64 = 0.1;
@@ -123,9 +125,9 @@ pub fn starved_pools(trace: &Trace) -> Vec<(u32, Starvation<'_>)> {
         let of_kinds = |fits: fn(WaitKind) -> bool| rows.iter().copied().filter(move |row| fits(row.detail.kind));
         let blocked = || of_kinds(|kind| !matches!(kind, WaitKind::Idle | WaitKind::RunQueue | WaitKind::GcSuspension));
         let (blocked_time, idle_time) = (sum(blocked()).amount, sum(of_kinds(|kind| kind == WaitKind::Idle)).amount);
-        let mean_blocked_workers = ratio(seconds(blocked_time), trace.seconds());
+        let mean_blocked_workers = ratio(seconds(blocked_time), trace.sampled_seconds());
         let is_exhausted = mean_blocked_workers >= 2.0 && (idle_time as f64) < STARVED_IDLE_SHARE * blocked_time as f64;
-        if process.forced_pool_sizes.is_empty() && !is_exhausted {
+        if process.forced_pool_sizes.len() < STARVED_GROWTHS && !is_exhausted {
             return None;
         }
         let worst = ranked(blocked(), |row| (row.site.own, row.detail.kind)).first().map(|&(place, _)| place);

@@ -37,7 +37,6 @@ pub fn warnings(trace: &Trace) -> Vec<String> {
             warnings.push(format!("{count} {what}"));
         }
     }
-    warnings.extend(integrity.notes.iter().cloned());
     warnings
 }
 

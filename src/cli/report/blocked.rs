@@ -26,12 +26,10 @@ impl Shown for Blocked<'_> {
             ));
         }
         for pool in &self.starved_pools {
-            page.line(format!(
-                "Thread pool of {} ({}): {}",
-                pool.process,
-                pool.pid,
-                describe_starvation(&pool.starvation)
-            ));
+            let [cause, place] = describe_starvation(&pool.starvation);
+            page.gap();
+            page.line(format!("Thread pool of {} ({}): {cause}", pool.process, pool.pid));
+            page.line(place);
         }
         let seconds = |seconds: f64| format!("{seconds:.3}");
         let methods = self.methods.iter().map(|row| {
@@ -64,20 +62,21 @@ impl Shown for Blocked<'_> {
     }
 }
 
-pub fn describe_starvation(starvation: &Starvation<'_>) -> String {
-    let mut text = "starvation".to_owned();
-    if let Some(threads) = starvation.most_threads {
-        text += &format!(
-            "; it was forced to grow {}, to {}",
-            counted(starvation.forced_growths, "time"),
-            counted(threads, "thread")
-        );
-    }
-    match starvation.method.zip(starvation.wait) {
+/// The end of one line, and a second one.
+pub fn describe_starvation(starvation: &Starvation<'_>) -> [String; 2] {
+    let cause = match starvation.most_threads {
+        Some(threads) => {
+            let (times, threads) = (counted(starvation.forced_growths, "time"), counted(threads, "thread"));
+            format!("starvation forced it to grow {times}, to {threads}")
+        }
+        None => "starvation, as its workers are hardly ever free".to_owned(),
+    };
+    let place = match starvation.method.zip(starvation.wait) {
         Some((method, wait)) => {
             let (workers, method) = (number(starvation.mean_blocked_workers), clipped(method, METHOD_WIDTH));
-            text + &format!("; on average {workers} workers are blocked, mostly in {method} ({})", wait.label())
+            format!("  on average {workers} workers are blocked, mostly in {method} ({})", wait.label())
         }
-        None => text + "; --profile thread-time shows where its workers block",
-    }
+        None => "  record with --profile thread-time to see where its workers block".to_owned(),
+    };
+    [cause, place]
 }

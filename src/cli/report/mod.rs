@@ -103,6 +103,8 @@ struct Envelope<'a> {
     seconds: f64,
     sample_kind: SampleKind,
     warnings: Vec<String>,
+    /// What the recording said when it ended.
+    notes: &'a [String],
 }
 
 impl Args {
@@ -160,7 +162,14 @@ impl Envelope<'_> {
         if matches!(view, View::Summary | View::Cpu) {
             warnings.extend(sample_warnings(trace));
         }
-        Envelope { view, started: &trace.started, seconds: trace.seconds(), sample_kind: trace.sample_kind, warnings }
+        Envelope {
+            view,
+            started: &trace.started,
+            seconds: trace.seconds(),
+            sample_kind: trace.sample_kind,
+            warnings,
+            notes: &trace.integrity.notes,
+        }
     }
 }
 
@@ -240,7 +249,10 @@ impl Report<'_> {
             Some(reason) => reason.lines().for_each(|line| page.line(line)),
             None => view.write(&mut page),
         }
-        trace_file::to_stdout(|out| page.print(&self.envelope.warnings, out))
+        // A note may be why a view is empty.
+        let has_notes = self.envelope.view == View::Summary && self.args.baseline.is_none() || view.missing().is_some();
+        let notes = if has_notes { self.envelope.notes } else { &[] };
+        trace_file::to_stdout(|out| page.print(&self.envelope.warnings, notes, out))
     }
 }
 

@@ -21,7 +21,7 @@ impl Shown for Summary<'_> {
         let (name, length) = (display_name(page.file), page.length());
         if self.samples == 0 {
             page.line(format!("{name}: {length}, {}", counted(page.trace.event_counts.values().sum::<u64>(), "event")));
-            missing::SAMPLES.lines().for_each(|line| page.line(line));
+            missing::SAMPLES.lines().filter(|_| page.trace.waits.is_empty()).for_each(|line| page.line(line));
         } else {
             page.line(format!(
                 "{name}: {length}, {}, {}",
@@ -50,7 +50,7 @@ impl Shown for Summary<'_> {
             page.gap();
         }
         for finding in self.findings.iter().take(MOST_FINDINGS) {
-            page.line(describe(finding, self.process_count > 1 || self.samples == 0));
+            describe(finding, self.process_count > 1 || self.samples == 0).for_each(|line| page.line(line));
         }
         if self.findings.len() > MOST_FINDINGS {
             page.line(format!("{} more like these are in --json", self.findings.len() - MOST_FINDINGS));
@@ -108,7 +108,8 @@ fn write_process(page: &mut Page<'_>, process: &Busy<'_>, rows: usize) {
     page.table([&format!("{:40}", "own code, with what it calls"), "hottest functions"], 0, rows);
 }
 
-fn describe(finding: &Finding<'_>, names_process: bool) -> String {
+fn describe(finding: &Finding<'_>, names_process: bool) -> impl Iterator<Item = String> {
+    let mut second_line = None;
     let short = |name| clipped(name, NAME_WIDTH);
     let (topic, text) = match &finding.what {
         What::Gc { collections, pause_percent_of_trace, longest_pause_ms, commonest_reason } => (
@@ -134,13 +135,15 @@ fn describe(finding: &Finding<'_>, names_process: bool) -> String {
         What::Blocked { wait, seconds, method } => {
             ("Blocked", format!("{} thread s in {} ({})", number(*seconds), short(method), wait.label()))
         }
-        What::Starvation(starvation) => ("Thread pool", blocked::describe_starvation(starvation)),
+        What::Starvation(starvation) => {
+            let [cause, place] = blocked::describe_starvation(starvation);
+            second_line = Some(place);
+            ("Thread pool", cause)
+        }
     };
-    if names_process {
-        format!("{topic} in {} ({}): {text}", short(finding.process), finding.pid)
-    } else {
-        format!("{topic}: {text}")
-    }
+    let process =
+        if names_process { format!(" in {} ({})", short(finding.process), finding.pid) } else { String::new() };
+    std::iter::once(format!("{topic}{process}: {text}")).chain(second_line)
 }
 
 /// The views that have something to show.

@@ -8,6 +8,9 @@ use crate::analysis::{SampleKind, Trace};
 use crate::cli::columns;
 use crate::model::{grouped, plural, printable};
 
+const MOST_NOTES: usize = 2;
+const MAX_CELL_WIDTH: usize = 2000;
+
 pub struct Page<'a> {
     pub trace: &'a Trace,
     pub file: &'a Path,
@@ -39,7 +42,8 @@ impl<'a> Page<'a> {
         numeric: usize,
         rows: impl IntoIterator<Item = [String; N]>,
     ) {
-        let rows: Vec<_> = std::iter::once(head.map(str::to_owned)).chain(rows).collect();
+        let rows = std::iter::once(head.map(str::to_owned)).chain(rows);
+        let rows: Vec<_> = rows.map(|row| row.map(|cell| clipped(&cell, MAX_CELL_WIDTH).into_owned())).collect();
         if rows.len() > 1 {
             self.gap();
             self.lines
@@ -56,11 +60,17 @@ impl<'a> Page<'a> {
         format!("{} s", number(self.trace.seconds()))
     }
 
-    pub fn print(mut self, warnings: &[String], out: &mut dyn Write) -> io::Result<()> {
-        if !warnings.is_empty() || self.last_line.is_some() {
+    pub fn print(mut self, warnings: &[String], notes: &[String], out: &mut dyn Write) -> io::Result<()> {
+        let mut closing: Vec<_> = warnings.iter().map(|warning| format!("warning: {warning}")).collect();
+        closing.extend(notes.iter().take(MOST_NOTES).map(|note| format!("note: {note}")));
+        if notes.len() > MOST_NOTES {
+            closing.push(format!("note: {} more are in --json", notes.len() - MOST_NOTES));
+        }
+        closing.extend(self.last_line.take());
+        if !closing.is_empty() {
             self.gap();
         }
-        self.lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")).chain(self.last_line));
+        self.lines.extend(closing);
         self.lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
     }
 }

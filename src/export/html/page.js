@@ -18,7 +18,8 @@ function chooseProcess() {
   view.counters = processes.flatMap(each => each.counters.map(counter => ({ ...counter, name: label(each, counter) })));
   ui.counter.replaceChildren();
   view.counters.forEach((counter, index) => ui.counter.add(new Option(counter.name, index)));
-  ui.counter.value = Math.max(view.counters.findIndex(({ points }) => points.some(([, value]) => value !== points[0][1])), 0);
+  const varieties = view.counters.map(({ points }) => new Set(points.map(([, value]) => value)).size);
+  ui.counter.value = varieties.reduce((best, variety, index) => variety > varieties[best] ? index : best, 0);
   ui.counters.hidden = view.counters.length === 0;
   select();
 }
