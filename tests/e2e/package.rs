@@ -56,6 +56,11 @@ fn the_flight_recorders_command_line_runs_and_runs_again() {
         let files: Vec<_> = fs::read_dir("/var/lib/ucollect").unwrap().map(|entry| entry.unwrap().path()).collect();
         assert_eq!(files.len(), 2, "a restart must keep what was recorded before it");
         Trace::read_all(&files).iter().for_each(|trace| trace.samples(workload.pid()).assert_share(&["main"], 99.0..));
+
+        sh("touch -d 2001-01-01 /var/lib/ucollect/{flight_{1..40}.nettrace,saved.nettrace}");
+        sh(value("ExecStartPre=-"));
+        assert_eq!(sh("cd /var/lib/ucollect; ls flight_* | wc -l; ls saved*"), "30\nsaved.nettrace\n");
+        assert!(files.iter().all(|file| file.exists()));
     });
 }
 

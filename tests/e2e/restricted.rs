@@ -92,12 +92,13 @@ fn tracefs_is_found_anywhere_and_hidden_kernel_addresses_cost_only_their_names()
         assert_contains(&fs::read_to_string("/mnt/a b/user_events_status").unwrap(), "Active: 0");
 
         let workload = Process::spawn(cmd![native("split.c"), 600]);
-        let (trace, _) = record(plain(), &[&workload]);
+        let (trace, messages) = record(plain(), &[&workload]);
         let samples = trace.samples(workload.pid());
         samples.assert_share(&WHOLE, 90.0..);
         samples.assert_share(&["gamma_", "vmlinux!"], 2.0..);
         samples.assert_share(&["vfs_read"], ..=0.0);
-        assert_eq!(trace.notes().lines().filter(|note| note.contains("kernel frames")).count(), 1, "{}", trace.notes());
+        assert_eq!(messages.matches("kernel frames").count(), 1, "{messages}");
+        assert_contains(&trace.notes(), "kernel frames");
         assert_eq!(sh("sysctl -n kernel.kptr_restrict"), "2\n");
     });
 }
@@ -167,10 +168,10 @@ fn perfmon_alone_records_the_users_own_command_and_says_what_is_missing() {
         checks.expect("bpf", "warn", "CAP_BPF");
 
         let shop = managed("Shop", 10);
-        run(with_capabilities(NOBODY, &["perfmon"]).args(args!["-o", OUTPUT, "--", shop.dotnet, shop.dll, 1]))
-            .success();
+        let options = args!["-o", OUTPUT, "--", shop.dotnet, shop.dll, 1];
+        let messages = run(with_capabilities(NOBODY, &["perfmon"]).args(options)).expect_status(0).stderr;
         let trace = Trace::read(OUTPUT);
         trace.all_samples().assert_share(&["__libc_start_main", "<Main>$", "Quote"], 20.0..);
-        assert_contains(&trace.notes(), "CAP_SYS_PTRACE");
+        assert_contains(&messages, "CAP_SYS_PTRACE");
     });
 }

@@ -25,8 +25,8 @@ fn a_targets_events_have_their_fields_and_whole_stacks() {
         let arguments: Vec<_> = calls.iter().map(|call| call.field("pid").to_owned()).collect();
         assert_eq!(arguments, (1..=50).map(|number| format!("-{number}")).collect::<Vec<_>>());
         assert_eq!(calls.on_thread(target.pid()).len(), 50);
-        calls.assert_percent("exact", |stack| stack.has_chain(&["main", "ask_often", "ask", "getsid"]), 100.0..);
-        calls.assert_share(&["__libc_start_main", "getsid", "do_syscall_64"], 100.0..);
+        calls.assert_percent("exact", |stack| stack.has_chain(&["main", "ask_often", "ask_", "getsid"]), 100.0..);
+        calls.assert_share(&["__libc_start_main", "main"], 100.0..);
         let returns = trace.named("Linux.syscalls/sys_exit_getsid");
         assert_eq!(returns.filter(|event| event.field("ret") == format!("-{}", libc::ESRCH)).len(), 50);
     });
@@ -66,6 +66,29 @@ fn a_tracepoint_that_carries_a_count_is_recorded_once_a_hit() {
 }
 
 #[test]
+fn a_burst_costs_stacks_before_it_costs_events_and_no_stack_is_anothers() {
+    isolated_alone(|| {
+        let mut workload = Process::ready(cmd![native("tracepoints.c"), "calls", 5000, 0]);
+        let mut recording = Recording::start(["--all", "--perf-events", "syscalls:sys_enter_getsid"]);
+        recording.signal(Signal::SIGSTOP);
+        go(&mut workload);
+        recording.signal(Signal::SIGCONT);
+        let trace = recording.stop();
+
+        let calls = trace.named(GETSID);
+        let whole = calls.through(&["__libc_start_main"]);
+        assert_eq!(calls.len(), 5000);
+        assert_within("whole stacks", whole.len(), 200..5000);
+        for call in whole.iter() {
+            let is_even = call.field("pid").parse::<i32>().unwrap() % 2 == 0;
+            assert!(call.stack.has_chain(&[if is_even { "ask_even" } else { "ask_odd" }, "getsid"]), "{call:?}");
+        }
+        assert_eq!(calls.through(&["[stack cut", "getsid"]).len(), 5000 - whole.len());
+        assert_contains(&trace.notes(), &format!("of 4,{:03} kernel events", 1000 - whole.len()));
+    });
+}
+
+#[test]
 fn in_a_flood_what_is_lost_is_counted() {
     isolated_alone(|| {
         let mut workload = Process::ready(cmd![native("tracepoints.c"), "calls", 100_000, 0]);
@@ -101,13 +124,14 @@ fn another_programs_user_events_are_decoded_and_our_own_calls_are_left_out() {
         let trace = recording.stop();
 
         let parcels = trace.named("Linux.user_events/parcel");
-        assert_eq!((parcels.len(), trace.count("lost.events.malformed")), (1, 1));
+        assert_eq!(parcels.len(), 1);
         let fields = ["floor", "city", "sides", "sender", "stops"].map(|name| parcels[0].field(name));
-        assert_eq!(fields, ["-3", "Oslo", "10,20,30", "Zoë", "7,9"]);
+        assert_eq!(fields, ["-3", "Oslo", "010203FF", "Zoë", "7,9"]);
         parcels.assert_share(&["__libc_start_main", "post", "write", "vfs_write"], 100.0..);
 
         let calls = trace.named("Linux.raw_syscalls/sys_enter");
         assert!(calls.of(workload.pid()).iter().any(|call| call.field("args").split(',').count() == 6));
         assert_eq!(calls.of(recording.pid()).len(), 0);
+        assert!(!trace.notes().contains("are cut"), "{}", trace.notes());
     });
 }

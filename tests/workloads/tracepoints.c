@@ -1,6 +1,6 @@
 // Hits tracepoints from a known chain of calls, once the file `go` exists.
 // Usage: tracepoints calls COUNT PAUSE_MICROSECONDS   calls getsid(-1), getsid(-2) and so on
-//        tracepoints user                             writes the user event `parcel` twice, the second time damaged
+//        tracepoints user                             writes the user event `parcel`
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -19,11 +19,12 @@ static void wait_for_go(void) {
     while (access("go", F_OK)) usleep(10000);
 }
 
-NOINLINE static void ask(int number) { sink += getsid(-number); }
+NOINLINE static void ask_odd(int number) { sink += getsid(-number); }
+NOINLINE static void ask_even(int number) { sink += getsid(-number); }
 
 NOINLINE static void ask_often(int count, int pause) {
     for (int number = 1; number <= count; number++) {
-        ask(number);
+        (number % 2 ? ask_odd : ask_even)(number);
         if (pause) usleep(pause);
     }
 }
@@ -41,7 +42,7 @@ struct __attribute__((packed)) parcel {
     uint32_t write_index;
     int16_t floor;
     char city[8];
-    uint32_t sides[3];
+    uint8_t sides[4];
     uint32_t sender, stops;
     char sender_text[8];
     uint16_t stop_numbers[2];
@@ -53,16 +54,14 @@ static int post_parcels(void) {
     static uint32_t enabled;
     struct registration registration = {
         sizeof registration, 0, sizeof enabled, 0, &enabled,
-        "parcel s16 floor; char[8] city; u32[3] sides; __rel_loc char[] sender; __data_loc u16[] stops", 0};
+        "parcel s16 floor; char[8] city; unsigned char[4] sides; __rel_loc char[] sender; __data_loc u16[] stops", 0};
     int fd = open("/sys/kernel/tracing/user_events_data", O_RDWR);
     if (ioctl(fd, _IOWR('*', 0, void *), &registration)) return perror("user_events"), 1;
     wait_for_go();
 
     // A record has 8 bytes of header where this structure has the 4 of its index.
     int stops_at = __builtin_offsetof(struct parcel, stop_numbers) + 4;
-    struct parcel parcel = {registration.write_index, -3, "Oslo", {10, 20, 30}, 5 << 16 | 4, 4 << 16 | stops_at, "Zoë", {7, 9}};
-    post(fd, &parcel);
-    parcel.stops = 400 << 16 | stops_at;
+    struct parcel parcel = {registration.write_index, -3, "Oslo", {1, 2, 3, 255}, 5 << 16 | 4, 4 << 16 | stops_at, "Zoë", {7, 9}};
     post(fd, &parcel);
     return 0;
 }

@@ -1,42 +1,48 @@
 //! Kernel tracepoints and other programs' user events, with their fields and stacks: `--perf-events`.
+//!
+//! A stack copy is a hundred times the size of an event. So each tracepoint is opened twice, and writes
+//! its events and their stacks to separate rings: a burst then cuts stacks long before it loses events.
 
 pub mod format;
 mod names;
 mod resolve;
+mod stacks;
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use rustc_hash::FxHashMap;
 
 use super::perf_record::{self, PerfRecord, Sample};
-use crate::model::{Activity, Loss, Pid};
+use crate::model::{Activity, Loss, Pid, grouped};
 use crate::process::{Body, Event, Record};
 use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger};
 use crate::sys::{clock, tracefs};
 pub use resolve::{ResolveError, Tracepoint};
+use stacks::Stacks;
 
-/// Shells, interpreters and .NET's threads stay within this. Each event takes all of it from the ring.
-const STACK_BYTES: u32 = 32 << 10;
+/// The least stack that comes with the registers, by which an event is matched with its stack.
+const EVENT_PARTS: SampleParts = SampleParts { kernel_chain: true, user_chain: false, raw: true, stack_bytes: 8 };
+/// A ring has to hold a few stacks, however small a buffer was asked for.
+const SMALLEST_BUFFER: usize = 256 << 10;
 
 /// Our own system calls would cause events, whose handling would cause more. Interrupts that land on one
 /// of our threads are not its doing, and are kept: the mask is that of hard and soft interrupts and NMIs.
-const NOT_OURS: &std::ffi::CStr = c"!(COMM ~ \"ucollect*\") || common_flags & 0x58";
-
-fn parts() -> SampleParts {
-    SampleParts { kernel_chain: true, raw: true, stack_bytes: STACK_BYTES, ..SampleParts::default() }
-}
+const NOT_OURS: &CStr = c"!(COMM ~ \"ucollect*\") || common_flags & 0x58";
 
 #[derive(Default)]
 pub struct Tracepoints {
     by_id: FxHashMap<u16, Tracepoint>,
-    /// One for each CPU. They belong to the first tracepoint, and the others write to them.
-    rings: Vec<Ring>,
-    others: Vec<PerfEvent>,
-    /// What the user has yet to be told.
-    notes: Vec<String>,
+    event_rings: SharedRings,
+    stack_rings: SharedRings,
+    stacks: Stacks,
+    lost_so_far: u64,
+    /// Losses and notes that have yet to be passed on.
+    pending: Vec<Body>,
+    is_stopping: bool,
 }
 
 impl Tracepoints {
@@ -48,37 +54,93 @@ impl Tracepoints {
     /// They start disabled. An empty list gives a source with nothing in it.
     pub fn open(list: Vec<Tracepoint>, buffer_bytes_per_cpu: usize) -> anyhow::Result<Tracepoints> {
         let mut source = Tracepoints::default();
-        let (count, mut refused) = (list.len(), Vec::new());
+        let (count, bytes, mut refused) = (list.len(), buffer_bytes_per_cpu.max(SMALLEST_BUFFER), Vec::new());
         for tracepoint in list {
-            let name = &tracepoint.name;
-            match source.add(tracepoint.format.id, buffer_bytes_per_cpu) {
-                Ok(()) => drop(source.by_id.insert(tracepoint.format.id, tracepoint)),
+            let (id, name) = (tracepoint.format.id, &tracepoint.name);
+            // The kernel serves first the event that was opened later, and `Stacks` relies on that order.
+            let outcome = source.event_rings.add(id, EVENT_PARTS, bytes / 2);
+            match outcome.and_then(|()| source.stack_rings.add(id, stacks::PARTS, bytes)) {
+                Ok(()) => drop(source.by_id.insert(id, tracepoint)),
                 Err(error) if error.raw_os_error() == Some(libc::EMFILE) => bail!(
-                    "{count} tracepoints need a file descriptor each on every CPU, and the limit is too low\n\
+                    "{count} tracepoints need two file descriptors each on every CPU, and the limit is too low\n\
                      fix: choose fewer, or raise it with `ulimit -n {}`",
-                    count * source.rings.len().max(1) + 4096
+                    2 * count * source.event_rings.rings.len().max(1) + 4096
                 ),
                 // An error with no number has its own advice.
                 Err(error) if error.raw_os_error().is_none() => return Err(error.into()),
                 Err(error) if tracepoint.is_required || refused.len() + 1 == count => {
-                    return Err(anyhow!(
-                        "the kernel will not record {name}: {error}\nfix: leave it out, or see `ucollect check`"
-                    ));
+                    bail!("the kernel will not record {name}: {error}\nfix: leave it out, or see `ucollect check`");
                 }
                 Err(_) => refused.push(tracepoint.name),
             }
         }
         if !refused.is_empty() {
-            source.notes.push(format!("the kernel will not record these tracepoints: {}", refused.join(", ")));
+            source.pending.push(Body::Note(format!("the kernel will not record {}", refused.join(", "))));
         }
         Ok(source)
     }
 
-    fn add(&mut self, id: u16, buffer_bytes: usize) -> io::Result<()> {
-        let spec = EventSpec { trigger: Trigger::Tracepoint { id: id.into() }, parts: parts() };
+    pub fn enable(&self) -> io::Result<()> {
+        self.stack_rings.events().chain(self.event_rings.events()).try_for_each(PerfEvent::enable)
+    }
+
+    /// The next drain is the last.
+    pub fn disable(&mut self) -> io::Result<()> {
+        self.is_stopping = true;
+        self.event_rings.events().chain(self.stack_rings.events()).try_for_each(PerfEvent::disable)
+    }
+
+    /// One is readable when its ring is filling up. Drain on a timer as well.
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.event_rings.rings.iter().chain(&self.stack_rings.rings).map(AsFd::as_fd)
+    }
+
+    /// Moves the waiting events of wanted processes to the end of `out`.
+    pub fn drain(&mut self, wanted: &mut dyn FnMut(Pid) -> bool, out: &mut Vec<Record>) {
+        let (mut lost, mut malformed) = (0, 0);
+        for (ring, stack_ring) in self.event_rings.rings.iter_mut().zip(&mut self.stack_rings.rings) {
+            let (cpu, first) = (ring.cpu(), out.len());
+            ring.drain(|bytes| match perf_record::parse(bytes, &EVENT_PARTS) {
+                Some(PerfRecord::Sample(sample)) if wanted(sample.pid) => match decode(&self.by_id, &sample, cpu) {
+                    Some(record) => out.push(record),
+                    None => malformed += 1,
+                },
+                Some(PerfRecord::Lost(count)) => lost += count,
+                Some(_) => {}
+                None => malformed += 1,
+            });
+            self.stacks.complete(&mut out[first..], stack_ring, wanted);
+        }
+        self.lost_so_far += lost;
+        if std::mem::take(&mut self.is_stopping) {
+            // The kernel reports a loss only ahead of a later record, and none will come.
+            let total: u64 = self.event_rings.events().filter_map(PerfEvent::lost).sum();
+            lost += total.saturating_sub(self.lost_so_far);
+            if let cut @ 1.. = self.stacks.missing {
+                self.pending.push(Body::Note(format!(
+                    "the user stacks of {} kernel events are cut, as they came too fast (raise --buffer-size, or choose rarer ones)",
+                    grouped(cut)
+                )));
+            }
+        }
+        let losses = [(Loss::EventRingFull, lost), (Loss::Malformed, malformed)].into_iter();
+        self.pending.extend(losses.filter(|&(_, count)| count > 0).map(|(loss, count)| Body::Lost(loss, count)));
+        out.extend(self.pending.drain(..).map(|body| Record::about(Pid(0), clock::now(), body)));
+    }
+}
+
+/// One ring for each CPU. They belong to the first tracepoint, and the others write to them.
+#[derive(Default)]
+struct SharedRings {
+    rings: Vec<Ring>,
+    others: Vec<PerfEvent>,
+}
+
+impl SharedRings {
+    fn add(&mut self, id: u16, parts: SampleParts, ring_bytes: usize) -> io::Result<()> {
+        let spec = EventSpec { trigger: Trigger::Tracepoint { id: id.into() }, parts };
         if self.rings.is_empty() {
-            // A ring has to hold a few events, however small a buffer was asked for.
-            let rings = Ring::open_all(&spec, buffer_bytes.max(8 * STACK_BYTES as usize))?;
+            let rings = Ring::open_all(&spec, ring_bytes)?;
             rings.iter().try_for_each(|ring| tracefs::set_filter(ring.as_fd(), NOT_OURS))?;
             self.rings = rings;
             return Ok(());
@@ -92,43 +154,8 @@ impl Tracepoints {
         Ok(())
     }
 
-    pub fn enable(&self) -> io::Result<()> {
-        self.events().try_for_each(PerfEvent::enable)
-    }
-
-    pub fn disable(&self) -> io::Result<()> {
-        self.events().try_for_each(PerfEvent::disable)
-    }
-
     fn events(&self) -> impl Iterator<Item = &PerfEvent> {
         self.rings.iter().map(Ring::event).chain(&self.others)
-    }
-
-    /// One is readable when its ring is filling up. Drain on a timer as well.
-    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(AsFd::as_fd)
-    }
-
-    /// Moves the waiting events of wanted processes to the end of `out`.
-    pub fn drain(&mut self, wanted: &mut dyn FnMut(Pid) -> bool, out: &mut Vec<Record>) {
-        let (mut lost, mut malformed) = (0, 0);
-        for ring in &mut self.rings {
-            let cpu = ring.cpu();
-            ring.drain(|bytes| match perf_record::parse(bytes, &parts()) {
-                Some(PerfRecord::Sample(sample)) if wanted(sample.pid) => match decode(&self.by_id, &sample, cpu) {
-                    Some(record) => out.push(record),
-                    None => malformed += 1,
-                },
-                Some(PerfRecord::Lost(count)) => lost += count,
-                Some(PerfRecord::Sample(_) | PerfRecord::Throttled | PerfRecord::Other) => {}
-                None => malformed += 1,
-            });
-        }
-        let losses = [(Loss::EventRingFull, lost), (Loss::Malformed, malformed)].into_iter();
-        let losses = losses.filter(|&(_, count)| count > 0).map(|(loss, count)| Body::Lost(loss, count));
-        out.extend(
-            losses.chain(self.notes.drain(..).map(Body::Note)).map(|body| Record::about(Pid(0), clock::now(), body)),
-        );
     }
 }
 
