@@ -1,5 +1,6 @@
 //! The parsers' entry points, one for each target in `fuzz/`.
 
+pub use crate::analysis::fuzz as analysis;
 pub use crate::binary::fuzz as binary;
 pub use crate::dotnet::code_events::fuzz as code_events;
 pub use crate::dotnet::ipc::fuzz as ipc;

@@ -16,7 +16,7 @@ fn capped(bytes: &[u8], command: &[&str]) -> Finished {
     let mut capped = cmd!["prlimit", "--as=536870912", "--cpu=10", ucollect_path(), command[0], "bad.nettrace"];
     let finished = run(capped.args(&command[1..]));
     assert!(matches!(finished.status, 0 | 1), "{finished:?}");
-    assert!(finished.status == 0 || finished.stderr.contains("bad.nettrace"), "{finished:?}");
+    assert!(finished.status == 0 || finished.stderr.contains("\nfix: "), "{finished:?}");
     finished
 }
 
@@ -39,7 +39,7 @@ fn what_is_not_a_trace_is_refused_with_a_fix() {
         let endless_block = [V6_HEADER, b"\xff\xff\xff\x01"].concat();
         let program = fs::read(native("busy.c")).unwrap();
         for bytes in [&b""[..], b"Nettrace", &program, future, endless_name, &endless_block] {
-            assert_contains(&capped(bytes, &["report"]).expect_status(1).stderr, "fix:");
+            assert_contains(&capped(bytes, &["report"]).expect_status(1).stderr, "bad.nettrace");
         }
     });
 }

@@ -167,15 +167,14 @@ fn bpf_programs_of(pid: u32) -> Vec<u32> {
     ids.split_whitespace().map(|id| id.parse().unwrap()).collect()
 }
 
-/// Sessions show in a runtime as sockets, and as an open `user_events_data`.
-fn session_descriptors(pid: u32) -> String {
-    sh(&format!("ls -l /proc/{pid}/fd 2>/dev/null | grep -c -e socket -e user_events"))
-}
-
-fn nothing_stays_behind(transport: &str) {
+/// A session shows in the runtime as a descriptor whose name contains `session_descriptor`.
+fn nothing_stays_behind(transport: &str, session_descriptor: &str) {
     let mut shop = shop();
     let state = |shop: &Process| {
-        (fs::read_to_string("/proc/self/mountinfo").unwrap(), sh("ls -A /tmp"), session_descriptors(shop.pid()))
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", shop.pid())).unwrap();
+        let names = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        let sessions = names.filter(|name| name.to_string_lossy().contains(session_descriptor)).count();
+        (fs::read_to_string("/proc/self/mountinfo").unwrap(), sh("ls -A /tmp"), sessions)
     };
     let before = state(&shop);
     for signal in [Signal::SIGKILL, Signal::SIGINT] {
@@ -199,13 +198,13 @@ fn nothing_stays_behind(transport: &str) {
 
 #[test]
 fn no_program_mount_file_or_stream_stays_behind() {
-    isolated(|| nothing_stays_behind("socket"));
+    isolated(|| nothing_stays_behind("socket", "socket"));
 }
 
 #[test]
 fn no_tracepoint_stays_behind() {
     in_guest(|| {
-        nothing_stays_behind("user-events");
+        nothing_stays_behind("user-events", "user_events_data");
         sh("mount -t tracefs none /sys/kernel/tracing");
         let status = || fs::read_to_string("/sys/kernel/tracing/user_events_status").unwrap();
         wait_until("the tracepoints are gone", || status().contains("Active: 0"));

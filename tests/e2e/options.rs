@@ -118,6 +118,7 @@ fn without_privileges_the_fix_is_sudo() {
 fn bad_usage_exits_with_2_and_names_the_flag() {
     isolated(|| {
         assert_refused(run(ucollect(["--duration", "1s"])), 2, &["--all"]);
+        assert_refused(run(ucollect(BRIEFLY).args(["--keep", "3"])), 2, &["--rotate"]);
         for (flag, value) in [
             ("--duration", "soon"),
             ("--duration", "0s"),
@@ -130,7 +131,7 @@ fn bad_usage_exits_with_2_and_names_the_flag() {
             ("--sampler", "dtrace"),
             ("--transport", "pigeon"),
             ("--rotate", "0s"),
-            ("--keep", "3"),
+            ("--keep", "0"),
             ("--process-id", "1"),
         ] {
             let finished = run(cmd!["timeout", 10, ucollect_path(), "--all", flag, value]);
