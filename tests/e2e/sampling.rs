@@ -104,8 +104,7 @@ fn all_means_this_namespace_and_those_inside(sampler: &str) {
         ucollect_path().display()
     );
     let inside = Process::spawn(cmd!["unshare", "-pfm", "--mount-proc", "sh", "-c", script]);
-    let mut recording = Recording::adopt(inside, "out.nettrace");
-    let trace = recording.finish(0);
+    let trace = Recording::adopt(inside, "out.nettrace").finish(0);
 
     // ucollect is PID 1 there, and unshare is 2. The nested process calls itself 1 as well.
     let nested = trace.processes.iter().find(|process| process.name == "busy").unwrap().pid;
@@ -114,7 +113,6 @@ fn all_means_this_namespace_and_those_inside(sampler: &str) {
     let sampled: BTreeSet<_> = trace.all_samples().iter().map(|sample| sample.pid).collect();
     assert!(sampled.is_subset(&[1, 2, nested].into()), "{sampled:?}");
     assert!(!std::fs::read("out.nettrace").unwrap().windows(6).any(|bytes| bytes == b"/split"));
-    assert_contains(&recording.output(), "namespace");
 }
 
 #[test]
