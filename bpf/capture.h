@@ -11,7 +11,7 @@ struct thread_state {
     __u64 last_time;
     __u32 sequence, epoch;
     /* The range whose hashes hold. Empty when user space has no mirror. */
-    __u64 low, high;
+    __u64 low, high, far_top;
     /* The last answer of `bpf_find_vma`, which fails while any thread is in mmap. */
     __u64 mapping_sp, mapping_end;
     __u64 hashes[MAX_CHUNKS];
@@ -58,7 +58,7 @@ static __always_inline struct message *begin_message(struct identity *who, __u64
     header->pid = who->pid;
     header->tid = who->tid;
     header->flags = header->kernel_frames = header->chunk_count = 0;
-    header->low = header->high = 0;
+    header->low = header->high = header->far_top = 0;
     return message;
 }
 
@@ -86,11 +86,13 @@ static __always_inline bool note_user_registers(struct header *header, struct ta
     return !is_32_bit;
 }
 
+/* Leaving out the middle of a large stack loses nothing when that is the inside of one huge frame. */
 static __always_inline void set_range(struct header *header, __u64 sp, __u64 top)
 {
     __u64 low = (sp - RED_ZONE) & -CHUNK_BYTES, high = (top + CHUNK_BYTES - 1) & -CHUNK_BYTES;
     header->low = low;
-    header->high = high - low > MAX_STACK_BYTES ? low + MAX_STACK_BYTES : high;
+    header->far_top = high - low > MAX_STACK_BYTES ? high : 0;
+    header->high = header->far_top ? low + LOWER_CHUNKS * CHUNK_BYTES : high;
 }
 
 /* Four lanes keep the multiplier busy. The shift carries high bits down, so that changes cannot cancel. */
@@ -142,6 +144,13 @@ static long ship_chunk(__u32 index, struct shipment *shipment)
         return 1;
 
     __u64 address = header->low + (__u64)index * CHUNK_BYTES, hash = HOLE_HASH;
+    __u32 slot = address / CHUNK_BYTES % (header->far_top ? LOWER_CHUNKS : MAX_CHUNKS);
+    bool was_sent = address >= thread->low && address < thread->high;
+    if (header->far_top && index >= LOWER_CHUNKS) {
+        address = header->far_top - (__u64)(MAX_CHUNKS - index) * CHUNK_BYTES;
+        slot = index;
+        was_sent = thread->high;
+    }
     struct chunk *chunk = (void *)&message->bytes[filled * CHUNK_BYTES];
     /* A failed read is slow, so the rest of its page is not tried. */
     bool is_hole = address >> 12 == shipment->unreadable_page || bpf_probe_read_user(chunk, CHUNK_BYTES, (void *)address);
@@ -150,8 +159,9 @@ static long ship_chunk(__u32 index, struct shipment *shipment)
     if (!(header->flags & FLAG_SIGNAL_STACK)) {
         if (!is_hole)
             hash = hash_chunk(chunk);
-        __u64 *known = &thread->hashes[address / CHUNK_BYTES % MAX_CHUNKS];
-        if (*known == hash && address >= thread->low && address < thread->high)
+        barrier_var(slot);
+        __u64 *known = &thread->hashes[slot % MAX_CHUNKS];
+        if (*known == hash && was_sent && thread->far_top == header->far_top)
             return 0;
         *known = hash;
     }
@@ -165,7 +175,7 @@ static __always_inline void ship_range(struct shipment *shipment, __u64 sp, __u6
 {
     struct header *header = &shipment->message->header;
     set_range(header, sp, top);
-    bpf_loop((header->high - header->low) / CHUNK_BYTES, ship_chunk, shipment, 0);
+    bpf_loop(header->far_top ? MAX_CHUNKS : (header->high - header->low) / CHUNK_BYTES, ship_chunk, shipment, 0);
 }
 
 static __always_inline void ship_stack(struct shipment *shipment, struct task_struct *task, bool may_find_mapping)
@@ -231,6 +241,7 @@ static __always_inline bool capture(void *context, struct task_struct *task, str
         ship_stack(&shipment, task, kind == KIND_CPU);
     thread->low = header->low;
     thread->high = header->high;
+    thread->far_top = header->far_top;
 
     __u64 filled = header->filled;
     barrier_var(filled);

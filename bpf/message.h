@@ -3,6 +3,9 @@
 
 #define CHUNK_BYTES 1024
 #define MAX_CHUNKS 512
+/* Of a stack that is larger, this many are from its top, and the rest from its pointer up. */
+#define TOP_CHUNKS 128
+#define LOWER_CHUNKS (MAX_CHUNKS - TOP_CHUNKS)
 #define CHUNKS_PER_MESSAGE 24
 #define MAX_KERNEL_FRAMES 127
 
@@ -50,7 +53,8 @@ struct header {
     __u32 weight;
     /* How many of the chunks are no holes. */
     __u32 filled;
-    __u64 padding;
+    /* If not zero, the chunks from LOWER_CHUNKS on are those that end here. */
+    __u64 far_top;
 };
 
 _Static_assert(sizeof(struct header) == 256, "the chunks must start on a cache line");

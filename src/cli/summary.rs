@@ -9,6 +9,7 @@ use super::say;
 use crate::model::{StackEnd, describe_size, grouped, plural};
 use crate::pipeline::{Gauges, Tally};
 use crate::session::{End, Observer, Plan, Summary};
+use crate::sys::own_process::is_in_first_pid_namespace;
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(250);
 const CLEAR_LINE: &str = "\r\x1b[K";
@@ -20,6 +21,8 @@ pub struct Terminal {
     has_command: bool,
     takes_samples: bool,
     names: Vec<String>,
+    /// `--all` was given where it cannot mean the whole host.
+    is_confined: bool,
     has_started: bool,
     warned: Vec<String>,
 }
@@ -35,6 +38,7 @@ impl Terminal {
             has_command,
             takes_samples: plan.selection.cpu_sampling,
             names: plan.targets.names.clone(),
+            is_confined: plan.targets.all && !is_in_first_pid_namespace(),
             has_started: false,
             warned: Vec::new(),
         }
@@ -68,12 +72,13 @@ impl Observer for Terminal {
         }
         let what =
             if self.has_command { "the command".to_owned() } else { plural(processes as u64, "process", "processes") };
+        let scope = if self.is_confined { " of this PID namespace (those outside it cannot be seen)" } else { "" };
         let until = match self.duration {
             Some(duration) => format!(" for {}", humantime::format_duration(duration)),
             None if self.has_command => String::new(),
             None => "; press Ctrl+C to stop".to_owned(),
         };
-        say(&format!("Recording {what} on {} to {}{until}", plural(cpus as u64, "CPU", "CPUs"), path.display()));
+        say(&format!("Recording {what}{scope} on {} to {}{until}", plural(cpus as u64, "CPU", "CPUs"), path.display()));
     }
 
     fn progress(&mut self, elapsed: Duration, gauges: &Gauges) {

@@ -105,6 +105,8 @@ pub struct StackChange {
     pub is_signal_stack: bool,
     /// The live part of the stack, in whole chunks.
     pub range: Range<u64>,
+    /// If not zero, the stack is too large to send. The chunks past `range` are then the last before this address.
+    pub far_top: u64,
     /// Each chunk's distance from the start of `range`, in chunks, and perhaps [`StackChange::HOLE`].
     pub chunks: Vec<u16>,
     pub bytes: Vec<u8>,

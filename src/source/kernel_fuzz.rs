@@ -21,7 +21,7 @@ pub fn fuzz(data: &[u8]) {
     while let Some(message) = Message::take(&mut bytes) {
         if let Some(Body::Sample(sample)) = message.into_record(0).map(|record| record.body) {
             sample.change.iter().for_each(|change| _ = mirror.apply(change));
-            assert!(mirror.heap_bytes() <= 1 << 20);
+            assert!(mirror.heap_bytes() <= 2 << 20);
         }
     }
 }

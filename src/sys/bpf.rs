@@ -3,7 +3,6 @@
 use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, anyhow};
@@ -65,9 +64,7 @@ impl Programs {
         let mut open = generated::SamplerSkelBuilder::default().open(storage).map_err(explain)?;
 
         let constants = open.maps.rodata_data.as_deref_mut().context("the sampler has no constants")?;
-        // The first PID namespace has this number, even in a kernel that has no others.
-        constants.pid_namespace_inode =
-            std::fs::metadata("/proc/self/ns/pid").map_or(0xefff_fffc, |ns| ns.ino() as u32);
+        constants.pid_namespace_inode = super::own_process::pid_namespace();
         constants.want_all = filter.all;
         constants.want_by_name = !filter.names.is_empty();
         constants.ancestor_pid = filter.ancestor.unwrap_or_default().0;

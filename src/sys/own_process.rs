@@ -1,6 +1,8 @@
-//! Settings of ucollect's own process for the length of a recording.
+//! ucollect's own process: its signals, limits, heap and namespace.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
@@ -66,4 +68,17 @@ pub fn trim_heap() {
 /// Our resident memory, less the program itself and the kernel's buffers.
 pub fn heap_bytes() -> Option<u64> {
     Some(procfs::process::Process::myself().ok()?.status().ok()?.rssanon? << 10)
+}
+
+/// The first PID namespace has this number, even in a kernel that has no others.
+const FIRST_PID_NAMESPACE: u32 = 0xefff_fffc;
+
+pub fn pid_namespace() -> u32 {
+    static INODE: LazyLock<u32> =
+        LazyLock::new(|| std::fs::metadata("/proc/self/ns/pid").map_or(FIRST_PID_NAMESPACE, |ns| ns.ino() as u32));
+    *INODE
+}
+
+pub fn is_in_first_pid_namespace() -> bool {
+    pid_namespace() == FIRST_PID_NAMESPACE
 }

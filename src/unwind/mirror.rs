@@ -60,6 +60,8 @@ impl Region {
 #[derive(Default)]
 pub struct Mirror {
     stack: Region,
+    /// The top of a stack that is too large for `stack` to reach it.
+    top: Region,
     signal_stack: Region,
     /// That of the last change; `None` after one was missed.
     sequence: Option<u32>,
@@ -73,7 +75,9 @@ impl Mirror {
     pub fn apply(&mut self, change: &StackChange) -> bool {
         let follows = change.is_fresh || self.sequence.is_some_and(|last| last.wrapping_add(1) == change.sequence);
         let Range { start, end } = change.range;
-        let is_sane = start <= end && end - start <= StackChange::MAX_BYTES as u64 && (start | end) % CHUNK as u64 == 0;
+        let is_sane = start <= end
+            && end - start <= StackChange::MAX_BYTES as u64
+            && (start | end | change.far_top) % CHUNK as u64 == 0;
         if change.is_fresh || !follows || !is_sane {
             *self = Mirror { has_moved: true, ..Mirror::default() };
         }
@@ -87,14 +91,25 @@ impl Mirror {
         let region = if change.is_signal_stack { &mut self.signal_stack } else { &mut self.stack };
         self.has_moved |= region.live.end != end;
         region.move_to(start..end);
+        let has_top = change.far_top != 0 && !change.is_signal_stack;
+        let top_size = StackChange::MAX_BYTES as u64 - (end - start);
+        let top = if has_top { change.far_top.saturating_sub(top_size)..change.far_top } else { 0..0 };
+        if !change.is_signal_stack && self.top.live != top {
+            self.has_moved = true;
+            self.top = Region::default();
+            self.top.move_to(top.clone());
+        }
         let mut chunks = change.bytes.chunks_exact(CHUNK);
         for &entry in &change.chunks {
-            let address = start.saturating_add(u64::from(entry & !StackChange::HOLE) * CHUNK as u64);
+            let distance = u64::from(entry & !StackChange::HOLE) * CHUNK as u64;
             let chunk = (entry & StackChange::HOLE == 0).then(|| chunks.next()).flatten();
-            if address < end {
-                region.put(address, chunk);
-                self.changed.push(address);
-            }
+            let (part, address) = match distance.checked_sub(end - start) {
+                None => (&mut *region, start + distance),
+                Some(distance) if distance < top.end - top.start => (&mut self.top, top.start + distance),
+                Some(_) => continue,
+            };
+            part.put(address, chunk);
+            self.changed.push(address);
         }
         true
     }
@@ -114,14 +129,14 @@ impl Mirror {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.stack.bytes.len()
+        self.stack.bytes.len() + self.top.bytes.len()
     }
 }
 
 impl StackBytes for Mirror {
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
-        self.signal_stack.word(address).or_else(|| self.stack.word(address))
+        self.signal_stack.word(address).or_else(|| self.stack.word(address)).or_else(|| self.top.word(address))
     }
 
     fn unchanged_from(&self, below: u64) -> u64 {

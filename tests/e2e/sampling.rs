@@ -161,3 +161,17 @@ fn a_crowded_machine_is_recorded_from_the_first_sample() {
         assert_eq!(trace.events_lost, 0);
     });
 }
+
+#[test]
+fn a_frame_larger_than_the_stack_copy_keeps_its_callers() {
+    isolated(|| {
+        let workload = Process::ready(cmd![native("huge_frame.c")]);
+        let mut recording = Recording::start(args!["-p", workload.pid()]);
+        workload.run_for(1.5);
+        let trace = recording.stop();
+        let samples = trace.samples(workload.pid());
+        samples.assert_share(&["__libc_start_main", "!main"], 99.5..);
+        samples.assert_share(&["!left", "!huge", "!spin"], 18.0..32.0);
+        samples.assert_share(&["!right", "!huge", "!spin"], 42.0..58.0);
+    });
+}

@@ -10,7 +10,7 @@ use anyhow::Context;
 use super::message::Message;
 use super::{SamplerOptions, lost};
 use crate::model::{Loss, Tid, Timestamp};
-use crate::process::{Record, StackChange};
+use crate::process::Record;
 use crate::source::perf_record::{self, Fields};
 use crate::sys::bpf::Programs;
 use crate::sys::clock;
@@ -19,6 +19,7 @@ use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger, online_
 pub const DEFAULT_BUFFER: usize = 2 << 20;
 /// A wait without a stack that has lasted this long is likely to last while we fetch one.
 const LASTING_WAIT: Duration = Duration::from_millis(10);
+const MAX_SLEEPER_BYTES: usize = 2 << 20;
 
 pub struct BpfSampler {
     pub programs: Programs,
@@ -100,7 +101,7 @@ impl BpfSampler {
 
 /// Reads as much of a sleeping thread's stack as can be read, without stopping it.
 fn read_stack(tid: Tid, range: Range<u64>) -> Vec<u8> {
-    let mut bytes = vec![0; (range.end.saturating_sub(range.start) as usize).min(StackChange::MAX_BYTES)];
+    let mut bytes = vec![0; (range.end.saturating_sub(range.start) as usize).min(MAX_SLEEPER_BYTES)];
     let read = File::open(format!("/proc/{tid}/mem")).and_then(|memory| memory.read_at(&mut bytes, range.start));
     bytes.truncate(read.unwrap_or(0));
     bytes

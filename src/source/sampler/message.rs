@@ -36,7 +36,8 @@ struct Header {
     registers: [u64; Register::COUNT],
     chunks: [u16; 24],
     weight: u32,
-    _rest: [u32; 3],
+    _filled: u32,
+    far_top: u64,
 }
 
 const _: () = assert!(size_of::<Header>() == 256);
@@ -77,6 +78,7 @@ impl<'a> Message<'a> {
             is_fresh: header.flags & FLAG_FRESH != 0,
             is_signal_stack: header.flags & FLAG_SIGNAL_STACK != 0,
             range: header.low..header.high,
+            far_top: header.far_top,
             chunks: header.chunks[..header.chunk_count.into()].to_vec(),
             bytes: self.chunk_bytes.to_vec(),
         };
@@ -92,7 +94,7 @@ impl<'a> Message<'a> {
         now: impl FnOnce() -> Timestamp,
     ) -> Record {
         let stack = self.stack(|registers| {
-            let bytes = read(Tid(self.header.tid), registers.sp()..self.header.high);
+            let bytes = read(Tid(self.header.tid), registers.sp()..self.header.high.max(self.header.far_top));
             UserStack::Copied { registers: Box::new(registers), bytes }
         });
         let sample =

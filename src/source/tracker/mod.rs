@@ -18,6 +18,7 @@ pub use self::targets::{Cgroup, Targets};
 use crate::model::{Loss, Pid, Tid, Timestamp};
 use crate::process::{Body, Record};
 use crate::source::side_band::{Change, Notice};
+use crate::sys::own_process::is_in_first_pid_namespace;
 use crate::sys::root::Root;
 
 /// Samples and events of a process can trail its exit by this much.
@@ -106,6 +107,7 @@ impl Tracker {
     /// Whether the samples and events of `pid` are wanted. An unknown target is followed from `time` on.
     pub fn consider(&mut self, pid: Pid, time: Timestamp) -> bool {
         if pid == Pid(0) {
+            // It is the idle task there. Elsewhere it is any process that we may not see.
             return self.targets.all && is_in_first_pid_namespace();
         }
         let is_known = self.processes.get(&pid).map(|process| process.is_target_at(time));
@@ -290,12 +292,4 @@ impl Tracker {
         self.targets.pids.retain(|&asked| asked != pid);
         self.records.push(Record::about(pid, time, Body::ProcessExited));
     }
-}
-
-/// There PID 0 is the idle task. Elsewhere it is any process that we may not see.
-fn is_in_first_pid_namespace() -> bool {
-    use std::os::unix::fs::MetadataExt;
-    static IS_FIRST: std::sync::LazyLock<bool> =
-        std::sync::LazyLock::new(|| std::fs::metadata("/proc/self/ns/pid").is_ok_and(|ns| ns.ino() == 0xefff_fffc));
-    *IS_FIRST
 }
