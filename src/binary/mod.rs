@@ -108,6 +108,11 @@ impl Binary {
         self.with_managed(at, |managed, _| managed.holds(at).map(Some)) == Some(true)
     }
 
+    /// The name of the assembly at `at`, in a single-file app.
+    pub fn bundled_assembly(&mut self, at: FileOffset) -> Option<String> {
+        self.with_managed(at, |managed, _| Ok(managed.member_name(at).map(str::to_owned)))
+    }
+
     /// The precompiled function at `at`, with up to `info_bytes` of its unwind info.
     pub fn managed_function(&mut self, at: FileOffset, info_bytes: usize) -> Option<ManagedFunction> {
         self.with_managed(at, |managed, _| managed.function(at, info_bytes))

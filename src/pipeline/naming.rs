@@ -101,13 +101,15 @@ impl Namer<'_> {
         let at = mapping.file_offset(address);
         let mut binary = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.trace.now);
         let symbol = binary.as_mut().and_then(|binary| binary.symbol(at));
-        let is_own = mapping.kind == MappingKind::File && !is_framework_module(&mapping.path);
+        let assembly = binary.as_mut().and_then(|binary| binary.bundled_assembly(at));
+        let path = assembly.map_or_else(|| mapping.path.clone(), |name| format!("{}/{name}", mapping.path).into());
+        let is_own = mapping.kind == MappingKind::File && !is_framework_module(&path);
         let own_method =
             symbol.as_ref().filter(|_| is_own).map_or(0, |symbol| self.process.busy.own_method(&symbol.name));
 
         let mut placer = self.process.placer(self.trace);
         let image = Image {
-            path: mapping.path.clone(),
+            path,
             range: mapping.range.clone(),
             offset: mapping.offset,
             file: mapping.file.as_ref().map(|file| file.id),

@@ -105,7 +105,7 @@ impl Walk {
     pub fn run(&mut self, mut registers: Registers, stack: &impl StackBytes, code: &mut impl Code) -> Option<Outcome> {
         self.drop_outdated(stack);
         self.fresh.clear();
-        let (mut position, mut was_guess, mut candidates) = (Position::Interrupted, false, self.reusable);
+        let (mut position, mut candidates) = (Position::Interrupted, self.reusable);
         let mut doubtful_frames = 0_u8;
         let end = loop {
             let (site, sp, fp) = (Site { address: registers.ip(), position }, registers.sp(), registers.fp());
@@ -131,7 +131,7 @@ impl Walk {
                     break StackEnd::NoRule;
                 }
             };
-            was_guess = step.is_guess;
+            let was_guess = step.is_guess;
             doubtful_frames = if was_guess { CHECKS_AFTER_GUESS } else { doubtful_frames.saturating_sub(1) };
             let stepped = match &step.rule {
                 Rule::Root => Err(StackEnd::Root),

@@ -59,6 +59,10 @@ fn assert_exact(command: &mut Command, tiers: &[&str]) -> Trace {
     let (graph, main_thread) = (CallGraph::new(&PREFIXES, &COMMON, &RARE), samples.on_thread(workload.pid()));
     graph.assert_exact(&main_thread);
     graph.assert_depth(&main_thread, "Recurse", "Bottom", 1000);
+    // A stub jumps on at once, so only a leaf can be one.
+    let has_unnamed_caller =
+        |stack: &Stack| stack.windows(2).any(|pair| pair[0].contains("[stub") && !pair[1].starts_with("vmlinux"));
+    main_thread.assert_percent("with an unnamed managed caller", has_unnamed_caller, ..0.2);
     for tier in tiers {
         main_thread.assert_share(&[tier], 0.05..);
     }
@@ -86,13 +90,16 @@ fn assert_precompiled_code_is_named(command: &mut Command) {
     let trace = assert_exact(command.env("DOTNET_TieredCompilation", "0"), &["[ReadyToRun]"]);
     let samples = trace.all_samples();
     samples.through(&["Exact.Key"]).assert_share(
-        &["`1[System.__Canon].ToList()[ReadyToRun]", "[System.__Canon,System.__Canon].ComputeKeys("],
+        &[
+            "system.linq!System.Linq.Enumerable+OrderedIterator`1[System.__Canon].ToList()[ReadyToRun]",
+            "[System.__Canon,System.__Canon].ComputeKeys(",
+        ],
         99.0..,
     );
     samples
         .through(&["Exact.UsesFramework"])
         .assert_share(&["JsonSerializer.ReadFromSpan[System.__Canon](", "Utf8JsonReader."], 0.5..);
-    let is_unnamed = |frame: &String| frame.starts_with("System.") && frame.ends_with("!?");
+    let is_unnamed = |frame: &String| frame.starts_with("system.") && frame.ends_with("!?");
     samples.assert_percent("with unnamed framework code", |stack| stack.iter().any(is_unnamed), ..0.2);
 }
 

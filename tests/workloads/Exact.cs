@@ -27,8 +27,9 @@ static unsafe class Exact
             SizedFrame(100 + round % 100);
             Allocates();
             UsesFramework();
-            CallsApples();
-            CallsPears();
+            // Whichever comes first gets the lower address.
+            if (round % 2 == 0) { CallsApples(); CallsPears(); }
+            else { CallsPears(); CallsApples(); }
             Recurse(1000);
             if (round == 0) Console.WriteLine("ready");
         }
@@ -148,8 +149,12 @@ static unsafe class Exact
     static void Allocates()
     {
         for (int i = 0; i < Rounds / 10; i++) Survivors[i % Survivors.Length] = new byte[i % 200];
-        GC.Collect();
-        GC.WaitForPendingFinalizers();
+        // A dynamic method's code is freed in the second collection after its last use.
+        for (int i = 0; i < 2; i++)
+        {
+            GC.Collect();
+            GC.WaitForPendingFinalizers();
+        }
     }
 
     [MethodImpl(NoInlining)]
@@ -165,17 +170,12 @@ static unsafe class Exact
         }
     }
 
-    // The code of these is collected in every round, and its addresses go to the other kind.
+    // The code of these is collected in every round. A dynamic method's address then goes to the other kind.
     [MethodImpl(NoInlining)]
     static void CallsApples() => sink += Dynamic("DynamicApple")(Rounds) + Collectible("CollectibleApple")(Rounds);
 
     [MethodImpl(NoInlining)]
-    static void CallsPears()
-    {
-        GC.Collect();
-        GC.WaitForPendingFinalizers();
-        sink += Dynamic("DynamicPear")(Rounds) + Collectible("CollectiblePear")(Rounds);
-    }
+    static void CallsPears() => sink += Dynamic("DynamicPear")(Rounds) + Collectible("CollectiblePear")(Rounds);
 
     static Func<long, long> Dynamic(string name)
     {

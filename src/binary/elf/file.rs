@@ -67,7 +67,7 @@ impl ElfFile {
         let segments = segments.iter().map(|segment| Segment {
             kind: segment.p_type(LE),
             is_code: segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE).contains(elf::PF_X),
-            is_writable: segment.p_flags(LE).contains(elf::PF_W),
+            is_writable: segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE).contains(elf::PF_W),
             address: segment.p_vaddr(LE).into(),
             offset: segment.p_offset(LE).into(),
             size: segment.p_filesz(LE).into(),

@@ -52,12 +52,13 @@ impl Managed {
         images: &'a mut FxHashMap<u64, Lazy<Image>>,
         at: FileOffset,
     ) -> Result<Option<(&'a mut Image, u64)>> {
-        let before = &members[..members.partition_point(|member| member.offset <= at.0)];
-        let Some(member) = before.last().filter(|member| at.0 - member.offset < member.contents.len()) else {
-            return Ok(None);
-        };
+        let Some(member) = member_at(members, at) else { return Ok(None) };
         let image = images.entry(member.offset).or_default().get_or_load(|| Image::parse(&member.contents))?;
         Ok(image.map(|image| (image, at.0 - member.offset)))
+    }
+
+    pub fn member_name(&self, at: FileOffset) -> Option<&str> {
+        member_at(&self.members, at).map(|member| &*member.name).filter(|name| !name.is_empty())
     }
 
     pub fn holds(&mut self, at: FileOffset) -> Result<bool> {
@@ -94,6 +95,11 @@ impl Managed {
         let members = self.members.iter().map(|member| size_of::<Member>() + member.name.len());
         members.chain(self.images.values().filter_map(Lazy::loaded).map(Image::heap_bytes)).sum()
     }
+}
+
+fn member_at(members: &[Member], at: FileOffset) -> Option<&Member> {
+    let before = &members[..members.partition_point(|member| member.offset <= at.0)];
+    before.last().filter(|member| at.0 - member.offset < member.contents.len())
 }
 
 #[cfg(test)]
