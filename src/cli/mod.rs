@@ -104,12 +104,11 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Ps(args)) => ps::run(&args),
         Some(Command::ListProfiles) => profiles::run(),
         Some(Command::Counters(args)) => counters::run(&args),
-        None => record::run(cli.record),
         Some(Command::Stacks(args)) => stacks::run(&args),
         Some(Command::Replay(args)) => record::replay(args),
         Some(Command::Report(args)) => report::run(&args),
         Some(Command::Convert(args)) => convert::run(&args),
-        None => Ok(ExitCode::SUCCESS),
+        None => record::run(cli.record),
     }
 }
 

@@ -13,7 +13,11 @@ pub struct StopSignals(SignalFd);
 
 impl StopSignals {
     pub fn catch() -> nix::Result<StopSignals> {
-        let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+        let mut stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+        // A blocked signal arrives even if it is ignored, which would defeat nohup.
+        if status().is_none_or(|status| status.sigign >> (Signal::SIGHUP as u32 - 1) & 1 == 0) {
+            stops.add(Signal::SIGHUP);
+        }
         // With SIGXFSZ blocked, a write past `ulimit -f` fails like any other.
         (stops | Signal::SIGXFSZ).thread_block()?;
         SignalFd::with_flags(&stops, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC).map(StopSignals)
@@ -67,7 +71,11 @@ pub fn trim_heap() {
 
 /// Our resident memory, less the program itself and the kernel's buffers.
 pub fn heap_bytes() -> Option<u64> {
-    Some(procfs::process::Process::myself().ok()?.status().ok()?.rssanon? << 10)
+    Some(status()?.rssanon? << 10)
+}
+
+fn status() -> Option<procfs::process::Status> {
+    procfs::process::Process::myself().ok()?.status().ok()
 }
 
 /// The first PID namespace has this number, even in a kernel that has no others.

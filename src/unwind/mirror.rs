@@ -6,7 +6,7 @@ use super::walk::StackBytes;
 use crate::process::StackChange;
 
 const CHUNK: usize = StackChange::CHUNK_BYTES;
-/// Room below the stack pointer, so that most calls need no new allocation.
+/// The least room below the stack pointer, so that most calls need no new allocation.
 const SLACK: u64 = 4 * CHUNK as u64;
 
 #[derive(Default)]
@@ -26,8 +26,11 @@ impl Region {
     fn move_to(&mut self, live: Range<u64>) {
         let is_wasteful = self.bytes.len() as u64 > 4 * (live.end - live.start) + 16 * SLACK;
         if live.start < self.base || live.end > self.end() || is_wasteful {
-            let base = live.start.saturating_sub(SLACK);
-            let size = (live.end - base) as usize;
+            let slack = SLACK.max((live.end - live.start) / 4 / SLACK * SLACK);
+            let base = live.start.saturating_sub(slack);
+            // The end moves with the stack pointer when the stack is too large to send.
+            let has_moving_end = !self.live.is_empty() && live.end != self.live.end;
+            let size = (live.end.saturating_add(if has_moving_end { slack } else { 0 }) - base) as usize;
             let mut moved = Region { base, bytes: vec![0; size], is_readable: vec![false; size / CHUNK], live: 0..0 };
             for address in (self.live.start.max(live.start)..self.live.end.min(live.end)).step_by(CHUNK) {
                 let at = (address - self.base) as usize;

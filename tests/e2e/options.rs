@@ -213,3 +213,15 @@ fn the_summary_agrees_with_the_file() {
         assert_eq!(trace.count("stacks.whole") as usize, trace.all_samples().filter(|s| !is_cut(&s.stack)).len());
     });
 }
+
+#[test]
+fn a_recording_under_nohup_outlives_its_terminal() {
+    isolated(|| {
+        let workload = busy();
+        let command = cmd!["nohup", ucollect_path(), "-p", workload.pid(), "-o", "out.nettrace"];
+        let mut recording = Recording::adopt(Process::spawn(command), "out.nettrace");
+        recording.signal(Signal::SIGHUP);
+        workload.run_for(0.5);
+        assert_busy_recorded(&recording.stop(), workload.pid(), 0.5);
+    });
+}
