@@ -212,7 +212,8 @@ impl Message {
     }
 
     fn provider(&mut self, provider: &Provider) -> &mut Message {
-        self.u64(provider.keywords).u32(provider.level.0.into()).text(&provider.name).text(&provider.filter_text())
+        self.u64(provider.keyword_mask()).u32(provider.level.0.into());
+        self.text(&provider.name).text(&provider.filter_text())
     }
 
     fn finish(&mut self) -> Vec<u8> {
@@ -267,7 +268,7 @@ mod tests {
             StreamRequest { providers, buffer_mib: 9, with_stacks: false, with_rundown: true, only_events: &[1] };
         let expected = b"DOTNET_IPC_V1\0\x41\0\x02\x05\0\0\
             \x09\0\0\0\x01\0\0\0\x18\0\0\0\0\0\0\0\0\x01\0\0\0\
-            \x07\0\0\0\0\0\0\0\x05\0\0\0\x02\0\0\0A\0\0\0\0\0\0\0";
+            \x07\0\0\0\0\x80\0\0\x05\0\0\0\x02\0\0\0A\0\0\0\0\0\0\0";
         assert_eq!(stream_request(CollectTracing::V4, &request), expected);
     }
 

@@ -161,6 +161,14 @@ impl Provider {
         Ok(())
     }
 
+    /// The keywords as a runtime is given them.
+    pub fn keyword_mask(&self) -> u64 {
+        // Every EventSource event has this reserved bit. Unless the mask has it too, a runtime silently
+        // drops the events that have no keywords of their own and go through `WriteEvent(params object[])`.
+        const SESSION_BIT: u64 = 1 << 47;
+        if self.name.starts_with(CLR_PROVIDER) { self.keywords } else { self.keywords | SESSION_BIT }
+    }
+
     /// The arguments as a runtime takes them.
     pub fn filter_text(&self) -> String {
         let quoted = |text: &str| if text.contains([';', '=']) { format!("\"{text}\"") } else { text.to_owned() };

@@ -35,10 +35,11 @@ pub fn run(client: &Client, gate: &Gate, shared: &Shared, link: &Link) -> Result
     link.heard();
     let stopping = client.stop(&session)?;
     let outcome = stream::read(&session, Content::Rundown, shared, link);
-    outcome.end.map_err(|error| match error {
-        ReadError::Truncated { .. } | ReadError::Io(_) => IpcError::Closed,
-        _ => IpcError::Garbled,
-    })?;
+    match outcome.error {
+        None => {}
+        Some(ReadError::Truncated { .. } | ReadError::Io(_)) => return Err(IpcError::Closed),
+        Some(_) => return Err(IpcError::Garbled),
+    }
     shared.tally.count_rundown(link, started.elapsed());
     if outcome.lost > 0 {
         let text =

@@ -10,7 +10,7 @@ use super::link::{Link, Phase};
 use crate::dotnet::code_events::{CodeEvent, announces_exit};
 use crate::dotnet::user_event::CLR_EVENTS_WITH_STACKS;
 use crate::dotnet::{CLR_PROVIDER, Provider, Session, metrics_complaint};
-use crate::model::{EventSchema, Loss, Timestamp};
+use crate::model::{EventSchema, Loss, Tid, Timestamp};
 use crate::nettrace::reader::{self, Block, ReadError, Reader};
 use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, UCOLLECT, UNIVERSAL_EVENTS, UNIVERSAL_SYSTEM};
 use crate::process::{Body, Event, RawStack, Record, RuntimeChange, UserStack};
@@ -20,6 +20,10 @@ use crate::sys::clock;
 const STACK_LIMIT: usize = 100;
 /// The most that the Linux kernel is built for.
 const MAX_CPUS: u32 = 8192;
+/// Added to the inner id of a thread that ended unseen. No real id is that high, so none is mistaken for it.
+const MADE_UP_BASE: u32 = 1_000_000_000;
+/// ThreadCreated and ThreadTerminated, the only events of the brief threads that serve our own sessions.
+const THREAD_LIFE_EVENTS: [u32; 2] = [85, 86];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
@@ -28,43 +32,55 @@ pub enum Content {
     Rundown,
 }
 
+#[derive(Default)]
 pub struct Outcome {
     /// How many events did not fit in the runtime's buffer.
     pub lost: u64,
-    pub end: Result<(), ReadError>,
+    pub error: Option<ReadError>,
+    /// A runtime that never finished starting sends nothing, and has nothing to send.
+    has_begun: bool,
+    has_made_up_ids: bool,
 }
 
 /// Reads a live session to its end, and notes whatever is missing from it.
 pub fn read_live(session: &Session, content: Content, shared: &Shared, link: &Link) {
-    let Outcome { lost, end } = read(session, content, shared, link);
+    let Outcome { lost, error, has_begun, has_made_up_ids } = read(session, content, shared, link);
     let note = |text: &str| shared.tally.note(link, text.to_owned());
-    match end {
-        Ok(()) => {}
-        Err(ReadError::Truncated { .. } | ReadError::Io(_)) if content == Content::Names => {}
-        Err(ReadError::Truncated { .. } | ReadError::Io(_)) if link.phase() == Phase::Abandoned => {
-            note("its last events may be missing, uncounted, as it did not answer when the recording ended");
-        }
-        Err(ReadError::Truncated { .. } | ReadError::Io(_)) => {
-            note("its last 100 ms of events may be missing, uncounted, as it ended without sending them");
-        }
-        Err(_) => note("later method names or events are missing, uncounted, as it sent a damaged stream"),
+    match error {
+        None => {}
+        Some(ReadError::Truncated { .. } | ReadError::Io(_)) => match link.phase() {
+            _ if content == Content::Names || !has_begun => {}
+            Phase::Abandoned => {
+                note("its last events may be missing, uncounted, as it did not answer when the recording ended")
+            }
+            _ => note("its last 100 ms of events may be missing, uncounted, as it ended without sending them"),
+        },
+        Some(_) => note("later method names or events are missing, uncounted, as it sent a damaged stream"),
     }
     if content == Content::Names && lost > 0 {
         note("some method names are missing, as its runtime's buffer was full");
     }
-    if content == Content::Events && link.thread_ids.has_made_up_ids() {
+    if has_made_up_ids {
         note("threads that ended before their ids on the host were known have ids above 1000000000");
     }
 }
 
 pub fn read(session: &Session, content: Content, shared: &Shared, link: &Link) -> Outcome {
     let clock_offset = clock::monotonic_offset(link.pid);
-    let mut stream = Stream { content, shared, link, clock_offset, wanted: Vec::new(), is_exiting: false, lost: 0 };
-    let end = stream.pump(session);
-    if end.is_err() {
+    let mut stream = Stream {
+        content,
+        shared,
+        link,
+        clock_offset,
+        wanted: Vec::new(),
+        is_exiting: false,
+        outcome: Outcome::default(),
+    };
+    let error = stream.pump(session).err();
+    if error.is_some() {
         session.abandon();
     }
-    Outcome { lost: stream.lost, end }
+    Outcome { error, ..stream.outcome }
 }
 
 struct Stream<'a> {
@@ -76,18 +92,19 @@ struct Stream<'a> {
     /// By schema index: whether its events were asked for, once that is known.
     wanted: Vec<Option<bool>>,
     is_exiting: bool,
-    lost: u64,
+    outcome: Outcome,
 }
 
 impl Stream<'_> {
     fn pump(&mut self, session: &Session) -> Result<(), ReadError> {
         let mut reader = Reader::new(BufReader::new(session))?;
+        self.outcome.has_begun = true;
         let mut records = Vec::new();
         loop {
             let block = reader.read_block(|event| records.extend(self.record(event)));
             let now = clock::now();
             records.iter_mut().for_each(|record| record.time = record.time.min(now));
-            let newly_lost = reader.lost_events() - std::mem::replace(&mut self.lost, reader.lost_events());
+            let newly_lost = reader.lost_events() - std::mem::replace(&mut self.outcome.lost, reader.lost_events());
             if self.content == Content::Events && newly_lost > 0 {
                 records.push(Record::about(self.link.pid, now, Body::Lost(Loss::RuntimeBufferFull, newly_lost)));
             }
@@ -115,12 +132,20 @@ impl Stream<'_> {
                 Record {
                     time,
                     pid: self.link.pid,
-                    tid: self.link.thread_ids.translate(event.tid, time),
+                    tid: self.thread_of(event, time),
                     cpu: if event.cpu < MAX_CPUS { event.cpu } else { 0 },
                     body: Body::Event(Box::new(Event { schema, payload, activity, stack: stack(event) })),
                 }
             }),
         }
+    }
+
+    fn thread_of(&mut self, event: &reader::Event<'_>, time: Timestamp) -> Tid {
+        self.link.thread_ids.translate(event.tid, time).unwrap_or_else(|| {
+            let is_routine = event.schema.provider == CLR_PROVIDER && THREAD_LIFE_EVENTS.contains(&event.schema.id);
+            self.outcome.has_made_up_ids |= !is_routine;
+            Tid(MADE_UP_BASE + event.tid % MADE_UP_BASE)
+        })
     }
 
     fn is_wanted(&mut self, event: &reader::Event<'_>) -> bool {

@@ -11,6 +11,7 @@ use super::{SILENCE, thread};
 use crate::dotnet::ipc::ProcessInfo;
 use crate::dotnet::{self, Client, Endpoint, Hangup, Unreachable};
 use crate::model::Pid;
+use crate::source::tracker::proc;
 
 #[derive(Debug)]
 pub struct SurveyedRuntime {
@@ -28,8 +29,7 @@ pub fn survey() -> Vec<SurveyedRuntime> {
     let hangup = Arc::new(Hangup::default());
     let (sender, answers) = mpsc::channel();
     let mut found = Vec::new();
-    for process in procfs::process::all_processes().into_iter().flatten().flatten() {
-        let pid = Pid(process.pid.cast_unsigned());
+    for pid in proc::all_pids() {
         let Some(version) = signs_of_a_runtime(pid) else { continue };
         let (position, sender, hangup) = (found.len(), sender.clone(), hangup.clone());
         let asking = thread("ucollect-survey").spawn(move || sender.send((position, ask(pid, hangup))));
@@ -75,11 +75,9 @@ pub fn signs_of_a_runtime(pid: Pid) -> Option<String> {
         is_mapped |= dotnet::looks_like_dotnet_mapping(&line);
     }
     // Thread names can be read even where the rest is closed to this user.
-    let mut threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let is_the_runtimes = |task: std::fs::DirEntry| {
-        std::fs::read_to_string(task.path().join("comm")).is_ok_and(|name| dotnet::looks_like_dotnet_thread(&name))
-    };
-    (is_mapped || threads.any(is_the_runtimes) || Endpoint::is_advertised(pid)).then(String::new)
+    let threads = proc::threads(pid);
+    let is_named = threads.iter().any(|(_, name)| dotnet::looks_like_dotnet_thread(name));
+    (is_mapped || is_named || threads.len() > 1 && Endpoint::is_advertised(pid)).then(String::new)
 }
 
 /// The name of a process's entry assembly by its command line, or else that of its program.
@@ -93,6 +91,5 @@ pub fn process_name(pid: Pid) -> String {
 }
 
 pub fn is_running(pid: Pid) -> bool {
-    let stat = Process::new(pid.0.cast_signed()).and_then(|process| process.stat());
-    stat.is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1)
+    !proc::threads(pid).is_empty()
 }

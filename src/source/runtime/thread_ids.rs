@@ -9,8 +9,6 @@ use crate::dotnet::innermost_id;
 use crate::model::{Pid, Tid, Timestamp};
 use crate::sys::clock;
 
-/// Added to the inner id of a thread that ended unseen. No real id is that high, so none is mistaken for it.
-const MADE_UP_BASE: u32 = 1_000_000_000;
 /// When this many threads have been learnt, those of the batch before are forgotten.
 const BATCH: usize = 32 << 10;
 
@@ -27,7 +25,6 @@ struct Table {
     /// The values of `recent`, whose files a scan need not read again.
     known: FxHashSet<Tid>,
     scanned_at: Timestamp,
-    has_made_up_ids: bool,
 }
 
 impl ThreadIds {
@@ -57,9 +54,9 @@ impl ThreadIds {
         }
     }
 
-    /// `time` is a moment at which the thread lived.
-    pub fn translate(&self, inner: u32, time: Timestamp) -> Tid {
-        let Some(shared) = self.nested() else { return Tid(inner) };
+    /// `time` is a moment at which the thread lived. `None` if it ended unseen.
+    pub fn translate(&self, inner: u32, time: Timestamp) -> Option<Tid> {
+        let Some(shared) = self.nested() else { return Some(Tid(inner)) };
         let mut table = lock(shared);
         // A thread that lived before the last scan, and that the scan missed, is gone.
         if table.get(inner).is_none() && table.scanned_at < time && time < clock::now() {
@@ -67,14 +64,7 @@ impl ThreadIds {
             self.scan(shared);
             table = lock(shared);
         }
-        table.get(inner).unwrap_or_else(|| {
-            table.has_made_up_ids = true;
-            Tid(MADE_UP_BASE + inner % MADE_UP_BASE)
-        })
-    }
-
-    pub fn has_made_up_ids(&self) -> bool {
-        self.nested().is_some_and(|table| lock(table).has_made_up_ids)
+        table.get(inner)
     }
 
     fn nested(&self) -> Option<&Mutex<Table>> {

@@ -65,7 +65,7 @@ impl Drain {
         inbox: Inbox,
     ) -> io::Result<Drain> {
         let (stopped, stop) = io::pipe()?;
-        let decoder = Decoder { descriptions, inbox, ready: Vec::new(), waiting: Vec::new(), accounted: 0 };
+        let decoder = Decoder { descriptions, inbox, ready: Vec::new(), waiting: Vec::new(), told_lost: 0 };
         let worker = thread("ucollect-events").spawn(move || {
             run(sets, decoder, &stopped);
             drop(tracepoints);
@@ -89,9 +89,9 @@ fn run(mut sets: Vec<RingSet>, mut decoder: Decoder, stopped: &PipeReader) {
     // The second round gives up on the descriptions that the first found missing.
     decoder.read_all(&mut sets);
     decoder.read_all(&mut sets);
-    // A ring tells of a loss only with its next record, so the last loss shows only in the events' counts.
-    let written: u64 = sets.iter().flat_map(RingSet::events).filter_map(times_fired).sum();
-    decoder.lose(Loss::EventRingFull, written.saturating_sub(decoder.accounted));
+    // A ring tells of a loss only with its next record, which for the last loss never comes.
+    let lost: u64 = sets.iter().flat_map(RingSet::events).filter_map(PerfEvent::lost).sum();
+    decoder.lose(Loss::EventRingFull, lost.saturating_sub(decoder.told_lost));
     decoder.post();
 }
 
@@ -103,20 +103,14 @@ fn wait(sets: &[RingSet], stopped: &PipeReader) -> bool {
     poll(&mut watched, INTERVAL_MS).is_ok() && watched[0].any() == Some(true)
 }
 
-fn times_fired(event: &PerfEvent) -> Option<u64> {
-    let mut count = [0; 8];
-    nix::unistd::read(event, &mut count).ok()?;
-    Some(u64::from_ne_bytes(count))
-}
-
 struct Decoder {
     descriptions: Descriptions,
     inbox: Inbox,
     ready: Vec<Record>,
     /// Events whose description may still be in another CPU's ring.
     waiting: Vec<(Kind, Record)>,
-    /// How many events have been read, or reported lost.
-    accounted: u64,
+    /// How many events the rings have reported lost.
+    told_lost: u64,
 }
 
 impl Decoder {
@@ -148,13 +142,12 @@ impl Decoder {
     fn take(&mut self, record: Option<PerfRecord<'_>>, cpu: u32) {
         match record {
             Some(PerfRecord::Sample(sample)) => {
-                self.accounted += 1;
                 if self.take_sample(&sample, cpu).is_none() {
                     self.lose(Loss::Malformed, 1);
                 }
             }
             Some(PerfRecord::Lost(count)) => {
-                self.accounted += count;
+                self.told_lost += count;
                 self.lose(Loss::EventRingFull, count);
             }
             _ => {}
