@@ -4,6 +4,7 @@ mod support;
 
 mod bad_files;
 mod check;
+mod dotnet;
 mod durability;
 mod exact_managed;
 mod exact_native;

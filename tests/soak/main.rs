@@ -140,3 +140,27 @@ fn a_trace_of_two_gigabytes_is_read_in_little_memory() {
         }
     });
 }
+
+#[test]
+fn a_busy_service_survives_200_attaches() {
+    isolated_alone(|| {
+        let mut services = [8, 10].map(|major| Process::ready(managed("Restless", major).command(args![i32::MAX])));
+        let mut descriptors = Vec::new();
+        for turn in 0..200 {
+            let mut recorder = Process::spawn(ucollect(["--all", "--force", "-o", "t", "--providers", "Restless::5"]));
+            // Every other recorder is killed, at another moment of its attach each time.
+            if turn % 2 == 0 {
+                recorder.wait_for("Recording");
+                recorder.signal(Signal::SIGINT);
+                assert_eq!(recorder.wait(), 0);
+                assert_contains(&recorder.output(), "2 rundowns");
+            } else {
+                sleep(f64::from(turn) * 0.002);
+            }
+            descriptors.push(Usage::of(services[1].pid()).descriptors);
+        }
+        assert_within("descriptors at the end", descriptors[198], ..descriptors[0] + 8);
+        sh("touch do-exit");
+        assert_eq!(services.each_mut().map(Process::wait), [42, 42]);
+    });
+}

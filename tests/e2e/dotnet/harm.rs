@@ -1,0 +1,74 @@
+//! Attaching must leave a target as it was.
+
+use super::*;
+
+#[test]
+fn runtimes_survive_attaches_while_they_start_compile_and_exit() {
+    const RUNS: usize = 60;
+    isolated_alone(|| {
+        let apps = [managed("Restless", 8), managed("Restless", 10)];
+        let mut held = Process::spawn(apps[1].command(["0"]).env("DOTNET_DefaultDiagnosticPortSuspend", "1"));
+        let flags = ["--profile", "dotnet-common", "--providers", "Restless::verbose"];
+        let mut steady = record_all(&flags);
+        std::thread::scope(|scope| {
+            let starters = [0, 1, 2, 3].map(|lane| {
+                let app = &apps[lane % 2];
+                scope.spawn(move || {
+                    (0..RUNS / 4).for_each(|turn| drop(run(app.command(args![turn * 10])).expect_status(42)))
+                })
+            });
+            // These come and go at moments of their own in each runtime's life.
+            while !starters.iter().all(|starter| starter.is_finished()) {
+                run(ucollect(["--all", "--duration", "50ms", "--force", "-o", "brief"]).args(flags)).success();
+            }
+        });
+        let trace = steady.stop();
+
+        let heard: std::collections::BTreeSet<_> =
+            trace.named("Restless/Round").iter().map(|event| event.pid).collect();
+        assert_within("runtimes that sent events", heard.len(), RUNS / 2..);
+        assert!(held.is_running() && !held.output().contains("ready"), "a runtime that someone else holds stays held");
+        assert!(!trace.notes().contains("missing"), "{}", trace.notes());
+        let others: Vec<_> = listing("/tmp")
+            .into_iter()
+            .filter(|name| name.contains('-') && !name.contains(&format!("-{}-", held.pid())))
+            .collect();
+        assert_eq!(others, [""; 0]);
+    });
+}
+
+#[test]
+fn sessions_and_the_rundown_are_skipped_to_stay_under_a_cgroups_memory_limit() {
+    in_guest(|| {
+        sh("echo +memory > /sys/fs/cgroup/cgroup.subtree_control");
+        let (pod, mut emitter) = (Cgroup::new("pod"), emitter(8));
+        let container = pod.child("container");
+        // What it holds already stays charged elsewhere, so the limits below are all the room that it has.
+        container.add(emitter.pid());
+        let mut summary_under = |limit: &str, value: &str| {
+            pod.set(limit, value);
+            let flags = args!["-p", emitter.pid(), "--clrevents", "gc", "--duration", "2s", "-o", limit];
+            let summary = run(ucollect(flags)).expect_status(0).stderr;
+            assert!(emitter.is_running());
+            summary
+        };
+
+        assert_contains(&summary_under("memory.max", "15M"), "a rundown would not fit under its memory limit");
+        assert_contains(&summary_under("memory.high", "3M"), "too close to its memory limit");
+    });
+}
+
+#[test]
+fn a_rundown_takes_half_of_the_free_memory_at_most() {
+    isolated(|| {
+        let mut emitter = emitter(10);
+        perform("compile", [&mut emitter]);
+        sh("echo 'MemAvailable: 20480 kB' > meminfo; mount --bind meminfo /proc/meminfo");
+        let before = peak_mib(emitter.pid());
+        let mut recording = Recording::start(args!["-p", emitter.pid(), "--profile", "cpu-sampling"]);
+        sh("umount /proc/meminfo");
+
+        assert_contains(&recording.stop().notes(), "their rundown did not fit in its free memory");
+        assert_within("MiB that a rundown of 24 MB took", peak_mib(emitter.pid()) - before, ..15);
+    });
+}
