@@ -125,14 +125,16 @@ static class Actions
         for (int i = 0; i < 20; i++) Kept.Add(new decimal[20_000]);
     }
 
-    // 3,000 methods whose names take 8 KB each in a rundown.
+    // 12,000 methods whose names take 2 KB each in a rundown.
     public static void Compile()
     {
-        for (int i = 0; i < 3000; i++)
+        for (int i = 0; i < 12_000; i++)
         {
-            var method = new DynamicMethod(new string('m', 4000), null, []);
+            var method = new DynamicMethod(new string('m', 1000), null, []);
             method.GetILGenerator().Emit(OpCodes.Ret);
-            Kept.Add(method.CreateDelegate<Action>());
+            var call = method.CreateDelegate<Action>();
+            call();
+            Kept.Add(call);
         }
     }
 
