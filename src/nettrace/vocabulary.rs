@@ -37,6 +37,9 @@ pub const KERNEL_MAPPING: &str = "vmlinux";
 pub const MARKER_MAPPING: &str = "[ucollect]";
 /// Holds a .NET runtime's stubs, and its compiled code that has no name or no assembly.
 pub const DOTNET_CODE_MAPPING: &str = "[dotnet]";
+pub const UNNAMED_DOTNET_CODE: &str = "[stub or unnamed code]";
+/// Holds the managed code that was sampled before a slow runtime had named it. Its symbols follow their samples.
+pub const LATE_NAMES_MAPPING: &str = "(assembly unknown).dll";
 /// Holds the generated code of other runtimes.
 pub const JIT_MAPPING: &str = "[jit]";
 

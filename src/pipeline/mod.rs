@@ -1,6 +1,7 @@
 //! Orders, unwinds, names and writes records. It needs no privileges, so a captured stream can be replayed.
 
 mod gauges;
+mod late_names;
 mod library;
 mod naming;
 mod placement;
@@ -141,6 +142,7 @@ impl<S: Sink> Pipeline<S> {
         }
         self.next_rotation = None;
         self.release(Timestamp(u64::MAX), None);
+        self.state.write_late_names();
         self.state.tidy();
         self.commit();
         self.state.into_tally()
@@ -209,6 +211,7 @@ impl<S: Sink> Pipeline<S> {
 
     fn start_next_file(&mut self, time: Timestamp) {
         self.state.write_open_waits(time);
+        self.state.write_late_names();
         self.commit();
         self.earlier_files_bytes += self.state.trace.encoder.total_bytes() + 4;
         self.sink.start_next_file();

@@ -8,7 +8,9 @@ use super::placement::{Image, Placer};
 use super::process::{Names, Process};
 use super::trace::Trace;
 use crate::model::FileOffset;
-use crate::nettrace::vocabulary::{DOTNET_CODE_MAPPING, JIT_MAPPING, KERNEL_MAPPING, MARKER_MAPPING};
+use crate::nettrace::vocabulary::{
+    DOTNET_CODE_MAPPING, JIT_MAPPING, KERNEL_MAPPING, MARKER_MAPPING, UNNAMED_DOTNET_CODE,
+};
 use crate::process::{Mapping, MappingKind};
 use crate::symbols::is_framework_module;
 use crate::unwind::Site;
@@ -139,8 +141,10 @@ impl Namer<'_> {
                 (module.cloned(), method.name.clone(), method.start, method.size.into())
             } else if let Some((start, size, name)) = self.process.perf_map_entry(address, self.trace.now) {
                 (None, name, start, size)
+            } else if let Some(slot) = self.process.reserve_late_name(address, self.trace) {
+                return Label::at(slot, false);
             } else {
-                let name = if is_dotnet { "[stub or unnamed code]" } else { "[unnamed code]" };
+                let name = if is_dotnet { UNNAMED_DOTNET_CODE } else { "[unnamed code]" };
                 return Label::at(self.placer().address_in_body(fallback_module, name, 0, 0), false);
             };
         let module = module.as_deref().unwrap_or(fallback_module);

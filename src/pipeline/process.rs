@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use super::late_names::LateNames;
 use super::placement::{Placement, Placer};
 use super::sites::Sites;
 use super::stacks::NodeId;
@@ -30,6 +31,7 @@ pub enum Names {
 #[derive(Default)]
 pub struct InFile {
     placement: Placement,
+    late_names: LateNames,
     /// Set once it has been announced.
     thread_id_shift: Option<u32>,
     is_outdated: bool,
@@ -96,11 +98,12 @@ impl Process {
         self.names == Names::Attaching || self.code.has_methods()
     }
 
-    pub fn apply(&mut self, change: RuntimeChange, time: Timestamp) {
+    pub fn apply(&mut self, change: RuntimeChange, time: Timestamp, trace: &mut Trace) {
         match change {
             RuntimeChange::Attaching => self.names = Names::Attaching,
             RuntimeChange::Attached => {
                 self.names = Names::Attached;
+                self.write_late_names(trace);
                 // A rundown gives the assemblies after their methods.
                 self.sites.clear();
             }
@@ -112,6 +115,20 @@ impl Process {
             RuntimeChange::MethodUnloaded { start } => self.sites.forget(self.code.unload_method(start)),
             RuntimeChange::ModuleLoaded { id, path } => self.code.load_module(id, &path),
             RuntimeChange::ModuleUnloaded { id } => self.code.unload_module(id),
+        }
+    }
+
+    /// While its names are on their way, returns a made-up address whose symbol is to follow.
+    pub fn reserve_late_name(&mut self, address: u64, trace: &mut Trace) -> Option<u64> {
+        let thread = (self.names == Names::Attaching).then(|| self.announce(trace))?;
+        self.file.late_names.reserve(address, thread, trace)
+    }
+
+    pub fn write_late_names(&mut self, trace: &mut Trace) {
+        if !self.file.late_names.is_empty() {
+            let thread = self.announce(trace);
+            std::mem::take(&mut self.file.late_names).write(&self.code, thread, trace);
+            self.sites.clear();
         }
     }
 
@@ -177,6 +194,7 @@ impl Process {
     }
 
     pub fn exit(&mut self, trace: &mut Trace) {
+        self.write_late_names(trace);
         if self.exited.replace(trace.now).is_none() && self.file.thread_id_shift.is_some() {
             let thread = self.announce(trace);
             trace.write(trace.own.process_exit, thread, &[]);

@@ -137,6 +137,10 @@ impl State {
         }
     }
 
+    pub fn write_late_names(&mut self) {
+        self.members.values_mut().for_each(|member| member.process.write_late_names(&mut self.trace));
+    }
+
     pub fn begin_file(&mut self, trace: Trace) {
         self.trace = trace;
         self.tally.begin_file();
@@ -190,6 +194,7 @@ fn apply_to_member(member: &mut Member, tid: Tid, time: Timestamp, body: Body, t
     let process = &mut member.process;
     match body {
         Body::Executed => {
+            process.write_late_names(trace);
             process.execute();
             // The sampler may already have sent this thread's first chunks.
             member.threads.retain(|&kept, _| kept == tid);
@@ -201,7 +206,7 @@ fn apply_to_member(member: &mut Member, tid: Tid, time: Timestamp, body: Body, t
         }
         Body::Mapped(mapping) => process.sites.forget(process.code.map(*mapping)),
         Body::MappedInGap(mapping) => process.sites.forget(process.code.map_in_gap(*mapping)),
-        Body::Runtime(change) => process.apply(change, time),
+        Body::Runtime(change) => process.apply(change, time, trace),
         Body::ThreadStarted { creator } => member.start_thread(tid, member.thread_name(creator)),
         Body::ThreadNamed(name) => {
             if tid == process.pid.main_thread() {

@@ -53,7 +53,9 @@ pub fn is_framework_module(path: &str) -> bool {
 /// Whether a function is a standard library's, although it was compiled into the application's file.
 pub fn is_framework_function(name: &str) -> bool {
     let name = name.trim_start_matches('<');
-    FRAMEWORK_PREFIXES.iter().chain(&LINKED_IN_PREFIXES).any(|prefix| name.starts_with(prefix)) || name == "_start"
+    FRAMEWORK_PREFIXES.iter().chain(&LINKED_IN_PREFIXES).any(|prefix| name.starts_with(prefix))
+        || name == "_start"
+        || name.starts_with('[')
 }
 
 /// `Type.Method` for a managed name of the shape `Namespace.Type.Method(arguments)[Tier]`, and a

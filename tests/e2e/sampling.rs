@@ -175,3 +175,25 @@ fn a_frame_larger_than_the_stack_copy_keeps_its_callers() {
         samples.assert_share(&["!right", "!huge", "!spin"], 42.0..58.0);
     });
 }
+
+#[test]
+fn samples_taken_while_a_runtime_is_too_busy_to_answer_are_named_afterwards() {
+    isolated(|| {
+        let workload = shop();
+        // One thread serves every client, and this one sends half a header.
+        let socket = listing("/tmp").into_iter().find(|name| name.starts_with("dotnet-diagnostic-")).unwrap();
+        let mut other_tool = std::os::unix::net::UnixStream::connect(format!("/tmp/{socket}")).unwrap();
+        std::io::Write::write_all(&mut other_tool, b"DOTNET").unwrap();
+        let mut recording = Recording::start(args!["-p", workload.pid(), "--profile", "cpu-sampling"]);
+        workload.run_for(2.5);
+        drop(other_tool);
+        workload.run_for(1.0);
+        let trace = recording.stop();
+
+        let samples = trace.samples(workload.pid()).on_thread(workload.pid());
+        samples.assert_share(&["(assembly unknown)!Pricing.Quote"], 10.0..);
+        samples.assert_share(&["<Main>$", "Pricing.Quote"], 40.0..60.0);
+        let report = run(ucollect(["report", "out.nettrace", "cpu", "--callers", "Pricing.Quote"])).success();
+        assert_contains(&report, "Program.Main");
+    });
+}
