@@ -1,5 +1,6 @@
 //! Safe wrappers of the kernel interfaces. All `unsafe` lives here.
 
+pub mod lockdown;
 pub mod mount;
 pub mod spawn;
 pub mod tracefs;

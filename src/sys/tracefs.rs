@@ -14,6 +14,7 @@ use nix::sys::statfs::{TRACEFS_MAGIC, fstatfs};
 use nix::sys::statvfs::FsFlags;
 use perf_event_open_sys::ioctls;
 
+use super::lockdown::Lockdown;
 use super::mount::mount_privately;
 
 /// The longest file that [`Tracefs::read`] returns. A list of every tracepoint is some 100 KB.
@@ -23,6 +24,8 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub enum TracefsError {
     #[error("this kernel has no tracefs\nfix: boot a kernel built with CONFIG_FTRACE")]
     NotInKernel,
+    #[error("lockdown shuts tracefs\nfix: {}", Lockdown::FIX)]
+    LockedDown,
     #[error(
         "tracefs is mounted at {path}, but is closed to this user\n\
          fix: run as root, or mount it with -o gid=GROUP,mode=750 for a group of this user"
@@ -45,6 +48,12 @@ pub struct Tracefs {
 impl Tracefs {
     /// Takes a writable mount of the host's, else a private one, else a read-only one of the host's.
     pub fn open() -> Result<Tracefs, TracefsError> {
+        // A kernel that boots locked down never mounts tracefs for itself. Ours would be the last mount,
+        // and Linux 6.12 crashes when that goes. So nothing is mounted unless the mode is known to be safe.
+        let lockdown = Lockdown::read();
+        if lockdown == Lockdown::Confidentiality {
+            return Err(TracefsError::LockedDown);
+        }
         let mut read_only = None;
         let mut closed = None;
         for path in mount_points(&std::fs::read("/proc/self/mountinfo").unwrap_or_default()) {
@@ -66,7 +75,9 @@ impl Tracefs {
             }
             read_only = Some(tracefs);
         }
-        match (mount_privately(c"tracefs"), read_only, closed) {
+        let private =
+            if lockdown == Lockdown::Unknown { Err(Errno::EPERM.into()) } else { mount_privately(c"tracefs") };
+        match (private, read_only, closed) {
             (Ok(root), _, _) => Ok(Tracefs { root, mount_point: None }),
             (Err(_), Some(tracefs), _) => Ok(tracefs),
             (Err(_), None, Some(path)) => Err(TracefsError::Closed { path }),

@@ -11,7 +11,7 @@ fn the_deb_and_the_tarball_install_the_program_with_its_manual() {
     isolated(|| {
         run(cmd!["strip", "-o", "binary", ucollect_path()]).success();
         run(cmd![project_path("scripts/package"), "--binary", "binary", "--output", "."]).success();
-        let dpkg = "dpkg --root=root --force-script-chrootless --log=log";
+        let dpkg = "dpkg --root=$PWD/root --force-script-chrootless --log=log";
         sh(&format!(
             "mkdir -p root/var/lib/dpkg local
             {dpkg} --install ucollect_{VERSION}_amd64.deb

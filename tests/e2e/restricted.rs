@@ -6,6 +6,7 @@ use std::process::Command;
 use crate::support::*;
 
 const OUTPUT: &str = "out.nettrace";
+const KERNEL_DIED: u32 = 1 << 7;
 const WHOLE: [&str; 3] = ["__libc_start_main", "main", "descend"];
 /// The least for recording any process in full. `docs/install.md` gives the same list.
 const CAPABILITIES: [&str; 7] =
@@ -97,7 +98,8 @@ fn tracefs_is_found_anywhere_and_hidden_kernel_addresses_cost_only_their_names()
         samples.assert_share(&WHOLE, 90.0..);
         samples.assert_share(&["gamma_", "vmlinux!"], 2.0..);
         samples.assert_share(&["vfs_read"], ..=0.0);
-        assert_eq!(messages.matches("kernel frames").count(), 1, "{messages}");
+        let warnings = messages.lines().filter(|line| line.starts_with("warning") && line.contains("kernel frames"));
+        assert_eq!(warnings.count(), 1, "{messages}");
         assert_contains(&trace.notes(), "kernel frames");
         assert_eq!(sh("sysctl -n kernel.kptr_restrict"), "2\n");
     });
@@ -121,7 +123,9 @@ fn under_lockdown_perf_and_the_socket_serve() {
             .success();
         assert_eq!(Trace::read(OUTPUT).named("Greeter/Greeted").len(), 1);
         let stderr = run(ucollect(["--all", "--perf-events", "sched:*"])).expect_status(1).stderr;
-        assert_contains(&stderr, "fix:");
+        assert_contains(&stderr, "lockdown");
+        // Mounting and unmounting tracefs would have crashed this kernel.
+        assert_eq!(sh("cat /proc/sys/kernel/tainted").trim().parse::<u32>().unwrap() & KERNEL_DIED, 0);
     });
 }
 

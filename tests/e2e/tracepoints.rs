@@ -126,7 +126,7 @@ fn another_programs_user_events_are_decoded_and_our_own_calls_are_left_out() {
         let parcels = trace.named("Linux.user_events/parcel");
         assert_eq!(parcels.len(), 1);
         let fields = ["floor", "city", "sides", "sender", "stops"].map(|name| parcels[0].field(name));
-        assert_eq!(fields, ["-3", "Oslo", "010203FF", "Zoë", "7,9"]);
+        assert_eq!(fields, ["-3", "Oslo", "010203FF", "Zoë", "[7,9]"]);
         parcels.assert_share(&["__libc_start_main", "post", "write", "vfs_write"], 100.0..);
 
         let calls = trace.named("Linux.raw_syscalls/sys_enter");

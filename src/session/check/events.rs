@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::host::Lockdown;
 use super::sampling::open_on_one_cpu;
 use super::{Check, cause_and_fix};
 use crate::sys::perf::{EventSpec, SampleParts, Trigger};
@@ -11,11 +10,10 @@ use crate::sys::user_events;
 
 const SEE_LOG: &str = "see the kernel's log (dmesg)";
 
-pub fn tracefs(tracefs: &Result<Tracefs, TracefsError>, lockdown: Lockdown) -> Check {
+pub fn tracefs(tracefs: &Result<Tracefs, TracefsError>) -> Check {
     let (cause, fix) = match tracefs.as_ref().map(|tracefs| (tracefs.mount_point(), try_tracepoint(tracefs))) {
         Ok((Some(path), Ok(()))) => return Check::ok("tracefs", format!("mounted at {}", path.display())),
         Ok((None, Ok(()))) => return Check::ok("tracefs", "reached through a private mount, which nobody else sees"),
-        _ if lockdown == Lockdown::Confidentiality => shut_by_lockdown(),
         Ok((_, Err(error))) if error.kind() == io::ErrorKind::PermissionDenied => {
             ("tracepoints are closed to this user".into(), "run as root on the host".into())
         }
@@ -33,7 +31,7 @@ fn try_tracepoint(tracefs: &Tracefs) -> io::Result<()> {
     open_on_one_cpu(&EventSpec { trigger: Trigger::Tracepoint { id }, parts })
 }
 
-pub fn user_events(tracefs: &Result<Tracefs, TracefsError>, lockdown: Lockdown) -> Check {
+pub fn user_events(tracefs: &Result<Tracefs, TracefsError>) -> Check {
     const ID: &str = "user_events";
     let (cause, fix) = if let Err(error) = user_events::require_kernel_support() {
         cause_and_fix(&error, SEE_LOG)
@@ -46,7 +44,6 @@ pub fn user_events(tracefs: &Result<Tracefs, TracefsError>, lockdown: Lockdown) 
             Ok(Ok(())) => {
                 return Check::ok(ID, "a tracepoint can be registered, so .NET 10's events get native frames");
             }
-            _ if lockdown == Lockdown::Confidentiality => shut_by_lockdown(),
             Ok(Err(error)) => cause_and_fix(&error, SEE_LOG),
             Err(error) => {
                 let (cause, fix) = cause_and_fix(error, SEE_LOG);
@@ -55,8 +52,4 @@ pub fn user_events(tracefs: &Result<Tracefs, TracefsError>, lockdown: Lockdown) 
         }
     };
     Check::warn(ID, format!("{cause}; .NET events come over each process's socket, with managed frames only"), fix)
-}
-
-fn shut_by_lockdown() -> (String, String) {
-    ("lockdown shuts tracefs".into(), Lockdown::FIX.into())
 }

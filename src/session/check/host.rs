@@ -1,16 +1,15 @@
 //! The kernel, and how much of the host it shows to this process.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, openat, openat2};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, openat2};
 use nix::sys::resource::{Resource, getrlimit};
-use nix::sys::stat::Mode;
 
 use super::{Check, sysctl};
-use crate::sys::mount::mount_privately;
+use crate::sys::lockdown::Lockdown;
 use crate::sys::perf::online_cpus;
 
 /// The inode of the first PID namespace, which is the same on every host.
@@ -96,46 +95,12 @@ pub fn kernel_symbols() -> Check {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Lockdown {
-    Off,
-    Integrity,
-    Confidentiality,
-    Unknown,
-}
-
-impl Lockdown {
-    pub const FIX: &str = "boot with lockdown=integrity in place of lockdown=confidentiality";
-
-    pub fn read() -> Lockdown {
-        let from_private_mount = |_| -> io::Result<String> {
-            let root = mount_privately(c"securityfs")?;
-            match openat(&root, "lockdown", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty()) {
-                Err(Errno::ENOENT) => Ok("[none]".into()),
-                file => io::read_to_string(File::from(file?)),
-            }
-        };
-        let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").or_else(from_private_mount);
-        let boot = std::fs::read_to_string("/proc/cmdline").unwrap_or_default();
-        let mode = match &modes {
-            Ok(modes) => modes.split(['[', ']']).nth(1),
-            Err(_) => boot.split_whitespace().filter_map(|word| word.strip_prefix("lockdown=")).next_back(),
-        };
-        match mode {
-            Some("none") => Lockdown::Off,
-            Some("integrity") => Lockdown::Integrity,
-            Some("confidentiality") => Lockdown::Confidentiality,
-            _ => Lockdown::Unknown,
-        }
-    }
-
-    pub fn check(self) -> Check {
-        const ID: &str = "lockdown";
-        match self {
-            Lockdown::Off => Check::ok(ID, "off"),
-            Lockdown::Integrity => Check::ok(ID, "integrity, which does not hinder tracing"),
-            Lockdown::Unknown => Check::ok(ID, "not asked for at boot; the present mode cannot be read"),
-            Lockdown::Confidentiality => Check::warn(ID, "confidentiality, which shuts BPF and tracefs", Lockdown::FIX),
-        }
+pub fn lockdown(mode: Lockdown) -> Check {
+    const ID: &str = "lockdown";
+    match mode {
+        Lockdown::Off => Check::ok(ID, "off"),
+        Lockdown::Integrity => Check::ok(ID, "integrity, which does not hinder tracing"),
+        Lockdown::Unknown => Check::ok(ID, "not asked for at boot; this user cannot read the present mode"),
+        Lockdown::Confidentiality => Check::warn(ID, "confidentiality, which shuts BPF and tracefs", Lockdown::FIX),
     }
 }

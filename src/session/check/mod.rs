@@ -11,8 +11,8 @@ use std::fmt::Display;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::Serialize;
 
+use crate::sys::lockdown::Lockdown;
 use crate::sys::tracefs::Tracefs;
-use host::Lockdown;
 use privileges::Privileges;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -48,13 +48,13 @@ pub fn all() -> Vec<Check> {
         privileges.check(perf.as_ref().err()),
         host::kernel(),
         host::open_files(),
-        lockdown.check(),
+        host::lockdown(lockdown),
         sampling::perf_events(&perf, &privileges),
         sampling::bpf(&privileges, lockdown, &btf),
         btf,
         host::kernel_symbols(),
-        events::tracefs(&tracefs, lockdown),
-        events::user_events(&tracefs, lockdown),
+        events::tracefs(&tracefs),
+        events::user_events(&tracefs),
         runtimes::check(),
     ]
 }

@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use super::host::Lockdown;
 use super::privileges::{BPF, PERFMON, Privileges};
 use super::{Check, Status, cause_and_fix, sysctl};
 use crate::source::sampler;
+use crate::sys::lockdown::Lockdown;
 use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger, online_cpus};
 
 const PERF_ID: &str = "perf_events";
