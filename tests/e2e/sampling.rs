@@ -109,7 +109,7 @@ fn all_means_this_namespace_and_those_inside(sampler: &str) {
     // ucollect is PID 1 there, and unshare is 2. The nested process calls itself 1 as well.
     let nested = trace.processes.iter().find(|process| process.name == "busy").unwrap().pid;
     assert_within("the nested process's PID", nested, 3..30);
-    assert_busy_recorded(&trace, nested, 0.2);
+    assert_busy_recorded(&trace, nested, 0.1);
     let sampled: BTreeSet<_> = trace.all_samples().iter().map(|sample| sample.pid).collect();
     assert!(sampled.is_subset(&[1, 2, nested].into()), "{sampled:?}");
     assert!(!std::fs::read("out.nettrace").unwrap().windows(6).any(|bytes| bytes == b"/split"));

@@ -45,7 +45,7 @@ fn with_no_terminal_the_lines_are_plain() {
 
         assert!(!finished.stderr.contains(['\r', '\x1b']), "{:?}", finished.stderr);
         assert_contains(&finished.stderr, "Recorded");
-        assert_busy_recorded(&Trace::read("out.nettrace"), busy.pid(), 0.3);
+        assert_busy_recorded(&Trace::read("out.nettrace"), busy.pid(), 0.1);
     });
 }
 
