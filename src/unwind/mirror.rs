@@ -80,7 +80,7 @@ impl Mirror {
         let Range { start, end } = change.range;
         let is_sane = start <= end
             && end - start <= StackChange::MAX_BYTES as u64
-            && (start | end | change.far_top) % CHUNK as u64 == 0;
+            && (start | end | change.far_top).is_multiple_of(CHUNK as u64);
         if change.is_fresh || !follows || !is_sane {
             *self = Mirror { has_moved: true, ..Mirror::default() };
         }

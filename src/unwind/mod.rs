@@ -1,8 +1,7 @@
 //! Stack bytes to frames.
 
-pub mod rules;
-
 mod mirror;
+pub mod rules;
 #[cfg(test)]
 mod tests;
 mod walk;
@@ -10,6 +9,3 @@ mod walk;
 pub use mirror::Mirror;
 pub use rules::Step;
 pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Walk};
-
-#[cfg(test)]
-mod tests;

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::{News, Tracked, Tracker, files, proc};
 use crate::dotnet::{Endpoint, looks_like_dotnet_mapping, looks_like_dotnet_thread};
 use crate::model::{Pid, Tid, Timestamp};
@@ -51,7 +53,15 @@ impl Tracker {
             Vec::new()
         });
         let now = clock::now();
-        entries.into_iter().filter_map(|entry| self.open_mapping(pid, living, entry, now)).collect()
+        // A file can be mapped tens of thousands of times, and is opened once.
+        let mut first_of_file: FxHashMap<(u64, u64, Vec<u8>), Option<Mapping>> = FxHashMap::default();
+        let open = |entry: MapEntry| {
+            let (range, offset) = (entry.range.clone(), entry.offset);
+            let first = first_of_file.entry((entry.device, entry.inode, entry.path.clone()));
+            let first = first.or_insert_with(|| self.open_mapping(pid, living, entry, now));
+            first.clone().map(|first| Mapping { range, offset, ..first })
+        };
+        entries.into_iter().filter_map(open).collect()
     }
 
     /// Reads `/proc` again after notices were lost.
