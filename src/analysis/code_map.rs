@@ -14,6 +14,7 @@ use crate::model::JitMethod;
 
 /// A stub block's symbol can enclose others, so the nearest start below an address may be too short.
 const ENCLOSING_SYMBOL_SEARCH: usize = 8;
+const MAX_CACHED_CALLER_BYTES: usize = 48 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PlaceId(pub u32);
@@ -69,6 +70,8 @@ struct AddressSpace {
     places: FxHashMap<u64, PlaceId>,
     /// The keys of `places`, to find those that a new mapping covers.
     seen: BTreeSet<u64>,
+    /// Recent stacks without their leaves. One look-up here saves one for each frame.
+    callers: FxHashMap<Box<[u64]>, StackId>,
     /// The previous stack, root first. The next one mostly starts in the same way.
     previous: Vec<(u64, StackId)>,
 }
@@ -87,6 +90,7 @@ pub struct CodeMap {
     resolved: Vec<(usize, u64, StackId)>,
     /// Goes up whenever a resolved stack may have changed its meaning.
     revision: u64,
+    cached_caller_bytes: usize,
 }
 
 impl Ranges {
@@ -165,7 +169,7 @@ impl CodeMap {
     /// Frees what only speeds up a live process's stacks.
     pub fn process_exited(&mut self, process: usize) {
         let space = self.space(process);
-        (space.places, space.seen, space.previous) = Default::default();
+        (space.places, space.seen, space.callers, space.previous) = Default::default();
         self.revision += 1;
     }
 
@@ -179,7 +183,7 @@ impl CodeMap {
         while let Some(&address) = space.seen.range(start..end).next() {
             space.seen.remove(&address);
             space.places.remove(&address);
-            space.previous.clear();
+            (space.callers, space.previous) = Default::default();
             self.revision += 1;
         }
     }
@@ -208,6 +212,33 @@ impl CodeMap {
     }
 
     fn resolve(&mut self, process: usize, addresses: &[u64]) -> StackId {
+        let Some((&leaf, callers)) = addresses.split_first() else { return self.walk(process, &[]) };
+        let known = self.space(process).callers.get(callers).copied();
+        let caller = known.unwrap_or_else(|| {
+            let caller = self.walk(process, callers);
+            self.cache_callers(process, callers, caller);
+            caller
+        });
+        self.call(process, caller, leaf)
+    }
+
+    fn cache_callers(&mut self, process: usize, addresses: &[u64], stack: StackId) {
+        if self.cached_caller_bytes > MAX_CACHED_CALLER_BYTES {
+            self.spaces.iter_mut().for_each(|space| space.callers = FxHashMap::default());
+            self.cached_caller_bytes = 0;
+        }
+        self.cached_caller_bytes += size_of_val(addresses) + 2 * size_of::<(Box<[u64]>, StackId)>();
+        self.spaces[process].callers.insert(addresses.into(), stack);
+    }
+
+    #[inline]
+    fn call(&mut self, process: usize, caller: StackId, address: u64) -> StackId {
+        let known = self.spaces[process].places.get(&address).copied();
+        let place = known.unwrap_or_else(|| self.locate(process, address));
+        self.stacks.push(caller, place)
+    }
+
+    fn walk(&mut self, process: usize, addresses: &[u64]) -> StackId {
         let mut path = std::mem::take(&mut self.space(process).previous);
         let shared = path.iter().zip(addresses.iter().rev()).take_while(|(old, new)| old.0 == **new).count();
         path.truncate(shared);
@@ -216,9 +247,7 @@ impl CodeMap {
             self.stacks.push(StackId::EMPTY, root)
         });
         for &address in addresses.iter().rev().skip(shared) {
-            let known = self.spaces[process].places.get(&address).copied();
-            let place = known.unwrap_or_else(|| self.locate(process, address));
-            stack = self.stacks.push(stack, place);
+            stack = self.call(process, stack, address);
             path.push((address, stack));
         }
         self.spaces[process].previous = path;

@@ -34,6 +34,13 @@ pub struct Counter {
     pub kind: CounterKind,
 }
 
+impl Counter {
+    /// The name with its tags.
+    pub fn label(&self) -> String {
+        if self.tags.is_empty() { self.name.clone() } else { format!("{}{{{}}}", self.name, self.tags) }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct CounterValue {
     pub counter: Counter,

@@ -183,6 +183,6 @@ pub fn of_counters(trace: &Trace) -> Vec<Measures> {
         "counters",
         "mean",
         1.0,
-        all.iter().map(|series| (format!("{}: {}", series.process, series.label()), series.mean)),
+        all.iter().map(|series| (format!("{}: {}", series.process, series.counter.label()), series.mean)),
     )]
 }

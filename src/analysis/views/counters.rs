@@ -25,16 +25,6 @@ pub struct Series<'a> {
     pub points: Vec<(f64, f64)>,
 }
 
-impl Series<'_> {
-    /// The name with its tags.
-    pub fn label(&self) -> String {
-        match self.counter.tags.as_str() {
-            "" => self.counter.name.clone(),
-            tags => format!("{}[{tags}]", self.counter.name),
-        }
-    }
-}
-
 pub fn counters(trace: &Trace) -> Counters<'_> {
     let all =
         trace.selected_processes().flat_map(|process| process.counters.iter().map(move |series| (process, series)));

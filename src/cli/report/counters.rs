@@ -20,7 +20,7 @@ impl Shown for Counters<'_> {
             let title = format!("{} in {} ({})", group[0].counter.provider, group[0].process, group[0].pid);
             let rows = group.iter().map(|series| {
                 let [min, mean, max] = [series.min, series.mean, series.max].map(number);
-                [min, mean, max, series.counter.unit.clone(), chart(series), series.label()]
+                [min, mean, max, series.counter.unit.clone(), chart(series), series.counter.label()]
             });
             page.table(["min", "mean", "max", "unit", "chart", &title], 3, rows);
         }

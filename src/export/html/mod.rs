@@ -157,7 +157,7 @@ fn processes(profile: &Profile, numbers: &[u32]) -> Vec<ProcessData> {
         }
         let own_series = all_series.iter().filter(|series| series.pid == process.pid);
         let counters = own_series.map(|series| CounterData {
-            name: printable(&series.label()).into_owned(),
+            name: printable(&series.counter.label()).into_owned(),
             unit: printable(&series.counter.unit).into_owned(),
             points: series.points.clone(),
         });
