@@ -58,10 +58,12 @@ impl Collector {
     }
 }
 
+/// Whether a stack is whole; `None` for one that says nothing either way.
+type Verdict = dyn Fn(&str) -> Option<bool>;
+
 struct Workload {
     process: Process,
-    /// Whether a stack is whole; `None` for one that says nothing either way.
-    is_whole: Box<dyn Fn(&str) -> Option<bool>>,
+    is_whole: Box<Verdict>,
 }
 
 impl Workload {

@@ -58,8 +58,9 @@ impl Thread {
             sp -= frame_size(pair[1]);
         }
         let mut registers = Registers::default();
-        [(Register::IP, chain[chain.len() - 1]), (Register::SP, sp), (Register::FP, fp)]
-            .map(|(it, to)| registers.set(it, to));
+        for (register, value) in [(Register::IP, chain[chain.len() - 1]), (Register::SP, sp), (Register::FP, fp)] {
+            registers.set(register, value);
+        }
         registers
     }
 
