@@ -113,6 +113,7 @@ impl Process {
             }
             RuntimeChange::MethodLoaded(method) => self.sites.forget(self.code.load_method(*method, time)),
             RuntimeChange::MethodUnloaded { start } => self.sites.forget(self.code.unload_method(start)),
+            RuntimeChange::BrokeOff => self.sites.forget(self.code.unload_dynamic_methods()),
             RuntimeChange::ModuleLoaded { id, path } => self.code.load_module(id, &path),
             RuntimeChange::ModuleUnloaded { id } => self.code.unload_module(id),
         }

@@ -102,6 +102,13 @@ impl CodeMap {
         self.methods.remove_overlapping(&(start..start.saturating_add(1))).into_iter().map(|it| it.0).collect()
     }
 
+    pub fn unload_dynamic_methods(&mut self) -> Vec<Range<u64>> {
+        let all = 0..u64::MAX;
+        let dynamic = self.methods.overlapping(&all).filter(|(_, loaded)| loaded.method.is_dynamic);
+        let starts: Vec<u64> = dynamic.map(|(range, _)| range.start).collect();
+        starts.into_iter().flat_map(|start| self.unload_method(start)).collect()
+    }
+
     pub fn load_module(&mut self, id: u64, path: &str) {
         if self.modules.len() < MAX_MODULES {
             self.modules.insert(id, path.into());

@@ -181,4 +181,6 @@ pub enum RuntimeChange {
     ModuleUnloaded {
         id: u64,
     },
+    /// The runtime died with events unsent, so from here on a dynamic method's address may hold its successor.
+    BrokeOff,
 }

@@ -16,6 +16,8 @@ use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, UCOLLECT, UNIVERSA
 use crate::process::{Body, Event, RawStack, Record, RuntimeChange, UserStack};
 use crate::sys::clock;
 
+/// A runtime sends its events every 100 ms, or somewhat later on a busy machine.
+const UNSENT_TIME: std::time::Duration = std::time::Duration::from_millis(200);
 /// A runtime walks no more frames than this.
 const STACK_LIMIT: usize = 100;
 /// The most that the Linux kernel is built for.
@@ -107,6 +109,9 @@ impl Stream<'_> {
             let newly_lost = reader.lost_events() - std::mem::replace(&mut self.outcome.lost, reader.lost_events());
             if self.content == Content::Events && newly_lost > 0 {
                 records.push(Record::about(self.link.pid, now, Body::Lost(Loss::RuntimeBufferFull, newly_lost)));
+            }
+            if self.content == Content::Names && block.is_err() && self.link.phase() != Phase::Abandoned {
+                records.push(Record::about(self.link.pid, now - UNSENT_TIME, Body::Runtime(RuntimeChange::BrokeOff)));
             }
             self.shared.inbox.post(&mut records);
             let block = block?;
