@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::stacks::Node;
 use super::trace::Trace;
 use crate::model::{Loss, Pid, StackEnd};
-use crate::symbols::short_name;
+use crate::symbols::{is_framework_function, short_name};
 
 const MAX_NOTES: usize = 24;
 const MAX_OWN_METHODS: usize = 2048;
@@ -122,8 +122,11 @@ pub struct Busy {
 }
 
 impl Busy {
-    /// Returns the method's index, or 0 if there are too many.
+    /// Returns the method's index, or 0 if it is the platform's or there are too many.
     pub fn own_method(&mut self, full_name: &str) -> u16 {
+        if is_framework_function(full_name) {
+            return 0;
+        }
         let name = short_name(full_name);
         if self.method_samples.len() >= MAX_OWN_METHODS {
             return self.method_indexes.get(&name).copied().unwrap_or(0);
