@@ -51,7 +51,7 @@ impl Collector {
             let script = run(cmd!["perf", "script", "-i", "out", "-F", "comm,ip,sym", "--no-inline"]).success();
             return script.split_terminator("\n\n").map(|stack| (stack.to_owned(), 1.0)).collect();
         }
-        run(ucollect(["convert", "out", "--format", "folded", "--raw", "--force", "-o", "folded"])).success();
+        run(ucollect(["convert", "out", "--format", "folded", "--raw", "-o", "folded"])).success();
         let folded = fs::read_to_string("folded").unwrap();
         let rows = folded.lines().filter(|line| !line.starts_with("ucollect")).filter_map(|line| line.rsplit_once(' '));
         rows.map(|(stack, count)| (stack.to_owned(), count.parse().unwrap())).collect()
