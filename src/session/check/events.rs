@@ -33,7 +33,10 @@ fn try_tracepoint(tracefs: &Tracefs) -> io::Result<()> {
 
 pub fn user_events(tracefs: &Result<Tracefs, TracefsError>) -> Check {
     const ID: &str = "user_events";
-    let (cause, fix) = if let Err(error) = user_events::require_kernel_support() {
+    // Under lockdown the kernel does not set user_events up, and looks as if it had none.
+    let (cause, fix) = if let Err(error @ TracefsError::LockedDown) = tracefs {
+        cause_and_fix(error, SEE_LOG)
+    } else if let Err(error) = user_events::require_kernel_support() {
         cause_and_fix(&error, SEE_LOG)
     } else {
         match tracefs.as_ref().map(user_events::probe) {
