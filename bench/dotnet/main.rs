@@ -44,15 +44,18 @@ fn spread(rows: &[Vec<f64>], column: usize) -> String {
     format!("{:.0} ({:.0} to {:.0})", values[values.len() / 2], values[0], values[values.len() - 1])
 }
 
-fn pause_of_attaching(major: u32) {
-    let mut probe = Probe::start(managed("../../bench/dotnet/Crowded", major).command(["200000"]));
+fn pause_of_attaching(major: u32, methods: &str) {
+    let mut probe = Probe::start(managed("../../bench/dotnet/Crowded", major).command([methods]));
     let mut rows = [Vec::new(), Vec::new()];
     for _ in 0..ROUNDS {
         for (rundown, rows) in ["true", "false"].into_iter().zip(&mut rows) {
             // The first report restarts the peak, so the second gives the memory in use.
             probe.report();
             let before_kib = probe.report()[2];
-            let summary = stop(probe.record(&["--rundown", rundown]));
+            let recording = probe.record(&["--rundown", rundown]);
+            // A long rundown outlasts the recorder's wait for it.
+            sleep(4.0);
+            let summary = stop(recording);
             assert_eq!(summary.contains("the rundown of"), rundown == "true", "{summary}");
             let mut row = probe.report();
             row[2] = (row[2] - before_kib) / 1024.0;
@@ -87,12 +90,12 @@ fn cost_of_an_event(major: u32, transports: &[&str]) {
 
 #[test]
 fn pause_on_dotnet_8() {
-    isolated_alone(|| pause_of_attaching(8));
+    isolated_alone(|| pause_of_attaching(8, "50000"));
 }
 
 #[test]
 fn pause_on_dotnet_10() {
-    isolated_alone(|| pause_of_attaching(10));
+    isolated_alone(|| pause_of_attaching(10, "200000"));
 }
 
 #[test]

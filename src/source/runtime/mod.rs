@@ -109,7 +109,8 @@ impl Runtimes {
     /// Ends every session. All records have been posted when this returns.
     pub fn stop(mut self, give_up: &dyn Fn() -> bool) -> RuntimeSummary {
         self.living.values().for_each(|link| link.stop());
-        self.wait_for_workers(LONGEST_STOP, |link| give_up() || link.silence() > SILENCE);
+        let all_are_silent = |runtimes: &Runtimes| runtimes.workers.iter().all(|(link, _)| link.silence() > SILENCE);
+        self.wait_for_workers(LONGEST_STOP, |runtimes| give_up() || all_are_silent(runtimes));
         self.workers.iter().for_each(|(link, _)| link.abandon());
         self.wait_for_workers(LAST_WORDS, |_| false);
         if let Some(drain) = self.drain.take() {
@@ -118,11 +119,11 @@ impl Runtimes {
         self.shared.tally.summary(self.shared.plan.providers())
     }
 
-    fn wait_for_workers(&mut self, limit: Duration, is_hopeless: impl Fn(&Link) -> bool) {
+    fn wait_for_workers(&mut self, limit: Duration, is_hopeless: impl Fn(&Runtimes) -> bool) {
         let deadline = Instant::now() + limit;
         loop {
             self.workers.retain(|(_, worker)| !worker.is_finished());
-            if self.workers.iter().all(|(link, _)| is_hopeless(link)) || Instant::now() > deadline {
+            if self.workers.is_empty() || is_hopeless(self) || Instant::now() > deadline {
                 return;
             }
             std::thread::sleep(Duration::from_millis(2));

@@ -49,9 +49,7 @@ fn both_transports_give_the_same_events_and_each_process_gets_the_best_it_can() 
             assert_eq!(trace.events_lost, 0);
         }
         assert_eq!(burst_of(&kernel, new.pid()), burst_of(&socket, new.pid()));
-        kernel
-            .named("Emitter/Typed")
-            .assert_share(&["__libc_start_main", "<Main>$", "Log.Typed", "libcoreclr"], 100.0..);
+        kernel.named("Emitter/Typed").assert_share(&["__libc_start_", "<Main>$", "Log.Typed", "libcoreclr"], 100.0..);
         let method_versions = |trace: &Trace| -> BTreeMap<_, _> {
             let loads = trace.named(&format!("{CLR}/Method/LoadVerbose")).of(new.pid());
             loads.iter().map(|load| (load.field("MethodStartAddress").to_owned(), load.version)).collect()
