@@ -111,12 +111,8 @@ fn show(messages: Receiver<Message>, title: &str) -> anyhow::Result<()> {
 /// The time, provider, counter, value and unit, with tabs between them.
 fn line(CounterValue { counter, value }: &CounterValue) -> String {
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let cells = [time, counter.provider.clone(), label(counter), rounded(*value), counter.unit.clone()];
+    let cells = [time, counter.provider.clone(), counter.label(), rounded(*value), counter.unit.clone()];
     cells.each_ref().map(|cell| printable(cell)).join("\t")
-}
-
-fn label(counter: &Counter) -> String {
-    if counter.tags.is_empty() { counter.name.clone() } else { format!("{}{{{}}}", counter.name, counter.tags) }
 }
 
 /// Keeps four significant digits, and every digit before the point.
@@ -158,7 +154,7 @@ impl Table {
             }
             let [now, least, mean, most] =
                 [series.last, series.least, series.sum / series.count, series.most].map(rounded);
-            rows.push([now, least, mean, most, counter.unit.clone(), format!("  {}", label(counter))]);
+            rows.push([now, least, mean, most, counter.unit.clone(), format!("  {}", counter.label())]);
         }
         let mut lines: Vec<_> = complaints.iter().map(|text| format!("warning: {text}")).collect();
         lines.extend(columns::align(&rows, &[0, 1, 2, 3]));

@@ -170,7 +170,7 @@ pub struct Ring {
 // SAFETY: the mapping belongs to this value alone, and is not tied to the thread that made it.
 unsafe impl Send for Ring {}
 
-const SMALLEST_RING: usize = 128 << 10;
+const SMALLEST_RING: usize = 64 << 10;
 
 impl Ring {
     /// Opens a ring on every online CPU. If locked memory is short, they are smaller than `bytes`.
@@ -179,12 +179,17 @@ impl Ring {
     pub fn open_all(spec: &EventSpec, bytes: usize) -> io::Result<Vec<Ring>> {
         let cpus = online_cpus()?;
         let mut size = 1 << bytes.max(page_size()).ilog2();
+        let mut must_share = false;
         loop {
             let wake_at = if matches!(spec.trigger, Trigger::SideBand) { 1 } else { size as u32 / 4 };
             let events = cpus.iter().map(|&cpu| PerfEvent::open_waking(spec, cpu, wake_at));
             let events = events.collect::<io::Result<Vec<PerfEvent>>>()?;
             match events.into_iter().zip(&cpus).map(|(event, &cpu)| Ring::map(event, cpu, size)).collect() {
-                Err(Errno::EPERM | Errno::ENOMEM) if size > SMALLEST_RING => size /= 2,
+                Err(Errno::EPERM | Errno::ENOMEM) if size > SMALLEST_RING => (size, must_share) = (size / 2, true),
+                // These fit, but the recording's other rings need room too.
+                Ok(_) if must_share && size > SMALLEST_RING => {
+                    (size, must_share) = ((size / 4).max(SMALLEST_RING), false)
+                }
                 Err(Errno::EPERM) => {
                     return Err(io::Error::other(format!(
                         "the limit on locked memory leaves no room for the kernel's buffers\n\

@@ -26,7 +26,7 @@ pub(crate) use process::{args, cmd};
 pub use recording::{Recording, ucollect, ucollect_path};
 pub use sandbox::{Guest, in_guest, isolated, isolated_alone, with_user_events};
 pub use trace::{Event, Events, Stack, Trace};
-pub use workload::{App, Managed, Native, dotnet, managed, native};
+pub use workload::{Managed, Native, dotnet, managed, native};
 
 pub const CLR: &str = "Microsoft-Windows-DotNETRuntime";
 

@@ -15,7 +15,6 @@ const CPU: &str = "Universal.Events/cpu";
 
 #[derive(Deserialize)]
 pub struct Trace {
-    pub seconds: f64,
     pub events_lost: u64,
     /// Samples too, in time order.
     pub events: Vec<Event>,
@@ -54,10 +53,6 @@ pub struct TraceProcess {
     pub pid: u32,
     pub name: String,
     pub command_line: String,
-    pub cpu_ms: f64,
-    pub modules: Vec<String>,
-    /// Names by thread id.
-    pub threads: BTreeMap<u32, String>,
 }
 
 /// A row of PerfView's GCStats.
@@ -68,7 +63,6 @@ pub struct Gc {
     pub generation: u32,
     pub reason: String,
     pub kind: String,
-    pub start_ms: f64,
     pub pause_ms: f64,
     pub heap_after_mb: Option<f64>,
     pub is_complete: bool,

@@ -38,12 +38,11 @@ pub fn dotnet(major: u32) -> PathBuf {
     link.canonicalize().unwrap_or_else(|_| panic!("no {}\nfix: run scripts/install-test-tools", link.display()))
 }
 
-/// A program built by `COMPILER... -o OUTPUT SOURCE LIBRARIES...`.
+/// A program built by `COMPILER... -o OUTPUT SOURCE`.
 #[derive(Hash, Serialize, Deserialize)]
 pub struct Native {
     source: PathBuf,
     compiler: Vec<String>,
-    libraries: Vec<String>,
     output: String,
 }
 
@@ -51,11 +50,7 @@ impl Native {
     pub fn new(source: &str, compiler: &[&str]) -> Native {
         let source = project_path("tests/workloads").join(source);
         let output = source.file_stem().unwrap().display().to_string();
-        Native { source, compiler: compiler.iter().map(|&word| word.into()).collect(), libraries: Vec::new(), output }
-    }
-
-    pub fn libraries(self, libraries: &[&str]) -> Native {
-        Native { libraries: libraries.iter().map(|&word| word.into()).collect(), ..self }
+        Native { source, compiler: compiler.iter().map(|&word| word.into()).collect(), output }
     }
 
     /// Names the file, which otherwise bears the source's name.
@@ -73,8 +68,7 @@ impl Native {
         inputs.push(self.source.clone());
         cached(&self.output, self, &inputs, |output| {
             let mut compiler = Command::new(&self.compiler[0]);
-            run(compiler.args(&self.compiler[1..]).arg("-o").arg(output).arg(&self.source).args(&self.libraries))
-                .success();
+            run(compiler.args(&self.compiler[1..]).arg("-o").arg(output).arg(&self.source)).success();
         })
     }
 }
@@ -85,23 +79,17 @@ pub struct Managed {
     source: PathBuf,
     major: u32,
     aspnet: bool,
-    flags: Vec<String>,
     references: Vec<PathBuf>,
 }
 
 impl Managed {
     pub fn new(name: &str, major: u32) -> Managed {
         let source = project_path("tests/workloads").join(name);
-        Managed { source, major, aspnet: false, flags: Vec::new(), references: Vec::new() }
+        Managed { source, major, aspnet: false, references: Vec::new() }
     }
 
     pub fn aspnet(self) -> Managed {
         Managed { aspnet: true, ..self }
-    }
-
-    /// Options for the compiler, such as `-target:library` or `-define:NAME`.
-    pub fn flags(self, flags: &[&str]) -> Managed {
-        Managed { flags: flags.iter().map(|&word| word.into()).collect(), ..self }
     }
 
     /// Compiles against an assembly, and copies it beside the program.
@@ -133,7 +121,7 @@ impl Managed {
             csc.env("DOTNET_EnableDiagnostics", "0").env("DOTNET_TieredPGO", "0").env("DOTNET_gcServer", "0");
             csc.env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1");
             csc.args(["-nologo", "-optimize", "-unsafe", "-deterministic", "-nullable:annotations"]);
-            csc.arg(format!("-define:NET{}_0", self.major)).arg(format!("-out:{}", dll.display())).args(&self.flags);
+            csc.arg(format!("-define:NET{}_0", self.major)).arg(format!("-out:{}", dll.display()));
             csc.args(references.iter().map(|path| format!("-reference:{}", path.display())));
             run(csc.args(&sources).arg(&usings)).success();
 

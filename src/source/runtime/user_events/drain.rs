@@ -142,7 +142,8 @@ impl Decoder {
     fn take(&mut self, record: Option<PerfRecord<'_>>, cpu: u32) {
         match record {
             Some(PerfRecord::Sample(sample)) => {
-                if self.take_sample(&sample, cpu).is_none() {
+                let is_malformed = self.take_sample(&sample, cpu).is_none();
+                if is_malformed {
                     self.lose(Loss::Malformed, 1);
                 }
             }
