@@ -90,14 +90,7 @@ impl Output {
         if let Some(memory) = &self.plan.memory {
             return Ok((memory.try_clone()?, self.name.clone().into()));
         }
-        self.created += 1;
-        let mut name = self.name.clone();
-        if self.plan.rotates {
-            let given = Path::new(&self.name);
-            let stem = given.file_stem().filter(|_| given.extension().is_some_and(|extension| extension == "nettrace"));
-            name = stem.unwrap_or(&self.name).to_owned();
-            name.push(format!("_{}_{:04}.nettrace", local_stamp(SystemTime::now()), self.created));
-        }
+        let name = if self.plan.rotates { self.next_rotated_name() } else { self.name.clone() };
         // A new file, rather than the old one emptied, has none of its owners, readers or other names.
         if self.plan.force {
             self.remove(&name);
@@ -137,6 +130,20 @@ impl Output {
             );
         }
         Ok(())
+    }
+
+    /// A run that began in the same second may have taken a number, which is then skipped.
+    fn next_rotated_name(&mut self) -> OsString {
+        let given = Path::new(&self.name);
+        let stem = given.file_stem().filter(|_| given.extension().is_some_and(|extension| extension == "nettrace"));
+        loop {
+            self.created += 1;
+            let mut name = stem.unwrap_or(&self.name).to_owned();
+            name.push(format!("_{}_{:04}.nettrace", local_stamp(SystemTime::now()), self.created));
+            if fstatat(&self.directory, name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW).is_err() {
+                return name;
+            }
+        }
     }
 
     fn remove(&self, name: &OsString) {
