@@ -36,7 +36,6 @@ sealed class Report(Etlx.TraceLog log, Utf8JsonWriter json)
     public void Write()
     {
         json.WriteStartObject();
-        json.WriteNumber("seconds", log.SessionDuration.TotalSeconds);
         json.WriteNumber("events_lost", log.EventsLost);
         json.WriteBoolean("in_time_order", log.FirstTimeInversion == EventIndex.Invalid);
 
@@ -123,13 +122,6 @@ sealed class Report(Etlx.TraceLog log, Utf8JsonWriter json)
             json.WriteNumber("pid", (uint)process.ProcessID);
             json.WriteString("name", process.Name);
             json.WriteString("command_line", process.CommandLine ?? "");
-            json.WriteNumber("cpu_ms", process.CPUMSec);
-            json.WriteStartArray("modules");
-            foreach (TraceLoadedModule module in process.LoadedModules) json.WriteStringValue(module.FilePath ?? "");
-            json.WriteEndArray();
-            json.WriteStartObject("threads");
-            foreach (Etlx.TraceThread thread in process.Threads) json.WriteString($"{(uint)thread.ThreadID}", thread.ThreadInfo ?? "");
-            json.WriteEndObject();
             json.WriteEndObject();
         }
         json.WriteEndArray();
@@ -151,7 +143,6 @@ sealed class Report(Etlx.TraceLog log, Utf8JsonWriter json)
                 json.WriteNumber("generation", gc.Generation);
                 json.WriteString("reason", gc.Reason.ToString());
                 json.WriteString("kind", gc.Type.ToString());
-                json.WriteNumber("start_ms", gc.StartRelativeMSec);
                 json.WriteNumber("pause_ms", gc.PauseDurationMSec);
                 json.WriteBoolean("is_complete", gc.IsComplete);
                 json.WriteNumber("allocated_mb", gc.AllocedSinceLastGCMB);

@@ -62,10 +62,9 @@ fn methods_have_the_names_that_the_runtime_gives_them() {
             let symbol = binary.symbol(at).unwrap_or_else(|| panic!("no name for {expected}: {:?}", binary.problem()));
             // The runtime leaves out a method's own type arguments.
             let (method, arguments) = expected.split_once('(').unwrap();
-            let rest = symbol
-                .name
-                .strip_prefix(method)
-                .and_then(|rest| rest.strip_suffix(&format!("({arguments}[ReadyToRun]")));
+            // We cut a very long list of arguments from the runtime short.
+            let tail = arguments.strip_suffix("…)").map_or(format!("({arguments}[ReadyToRun]"), |it| format!("({it}"));
+            let rest = symbol.name.strip_prefix(method).and_then(|rest| Some(rest.split_once(&tail)?.0));
             assert!(rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('[')), "{symbol:?} is not {expected}");
             assert_eq!(symbol.start, at);
             compared += 1;
