@@ -15,6 +15,7 @@ mod mappings;
 mod options;
 mod overload;
 mod package;
+mod released_formats;
 mod replay;
 mod report_files;
 mod report_formats;

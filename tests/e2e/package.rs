@@ -80,7 +80,10 @@ fn it_records_from_a_root_that_holds_nothing_else() {
         workload.run_for(1.0);
         let trace = recording.stop();
         trace.samples(workload.pid()).on_thread(workload.pid()).assert_share(&["__libc_start_main", "<Main>$"], 95.0..);
-        assert_contains(&run(cmd!["chroot", "bare", "/ucollect", "report", "/out.nettrace"]).success(), "Pricing.Discount");
+        assert_contains(
+            &run(cmd!["chroot", "bare", "/ucollect", "report", "/out.nettrace"]).success(),
+            "Pricing.Discount",
+        );
         assert_contains(&run(cmd!["chroot", "bare", "/ucollect", "ps"]).success(), "Shop");
         Checks::run(cmd!["chroot", "bare", "/ucollect", "check", "--json"], 0).expect("bpf", "ok", "");
         run(cmd!["chroot", "bare", "/ucollect", "-o", "/launch.nettrace", "--", "/ucollect", "--version"]).success();
