@@ -287,6 +287,8 @@ impl CodeMap {
             Place::Process(process) => Named::Process(process),
             Place::Symbol(symbol) => self.named_symbol(symbol),
             Place::Address { process, mapping, address } => {
+                // collect-linux can write a process's first sample ahead of its mappings.
+                let mapping = mapping.or_else(|| self.spaces[process].mappings.get(address));
                 let symbol =
                     self.symbol_at(mapping, address).or_else(|| self.spaces[process].earlier_methods.get(address));
                 symbol.map_or_else(|| self.named_offset(mapping, address), |symbol| self.named_symbol(symbol))

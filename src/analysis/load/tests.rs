@@ -112,6 +112,15 @@ fn an_address_is_named_by_what_was_mapped_at_its_time() {
 }
 
 #[test]
+fn a_sample_ahead_of_every_mapping_is_named_all_the_same() {
+    let mut script = Script::new();
+    script.sample(&[0x1010]);
+    script.system(PROCESS_MAPPING, &[1, 0x1000, 0x2000, 0], "/lib/a.so");
+    script.system(PROCESS_SYMBOL, &[1, 1, 0x1000, 0x10ff], "early");
+    assert_eq!(folded(&script.load(&Options::default())), ["shop (7);early 1"]);
+}
+
+#[test]
 fn a_reused_pid_is_a_new_process_and_exec_is_a_new_name() {
     let mut script = Script::new();
     let stack = script.stack(&["shop!main"]);
