@@ -52,11 +52,16 @@ fn stacks_are_exact_with_glibc() {
         let trace = assert_exact_with(&["gcc"]);
         let samples = trace.all_samples();
         samples.through(&["!reads_clock"]).assert_share(&["!reads_clock", "clock_gettime", "vdso"], 30.0..);
-        samples.through(&["!calls_library"]).assert_percent(
-            "in the PLT",
-            |it| it.has_chain(&["!calls_library", "!labs@plt"]),
-            1.0..,
-        );
+    });
+}
+
+#[test]
+fn a_plt_entry_has_a_name_and_a_caller() {
+    isolated(|| {
+        let compiler = ["gcc", "-O2", "-fno-builtin", "-fcf-protection=none", "-Wl,-z,norelro"];
+        let workload = Process::ready(cmd![Native::new("stuck_in_plt.c", &compiler).build()]);
+        let is_in_plt = |stack: &Stack| stack.has_chain(&["!main", "!calls_library", "!labs@plt"]);
+        record(&workload, &[], 0.3).samples(workload.pid()).assert_percent("in the PLT", is_in_plt, 99.0..);
     });
 }
 

@@ -41,9 +41,13 @@ static unsafe class Exact
         for (int i = 0; i < rounds; i++) sink += i;
     }
 
-    // Optimised, these keep no frame pointer, and nearly every instruction is in a prolog or an epilog.
+    // Optimised, these keep no frame pointer. The leaf divides, since some CPUs take no interrupt in a quicker one.
     [MethodImpl(NoInlining)]
-    static long TinyLeaf(long n) => n + 1;
+    static long TinyLeaf(long n)
+    {
+        uint odd = (uint)n | 1;
+        return uint.MaxValue / odd / odd / odd / odd + n;
+    }
 
     [MethodImpl(NoInlining)]
     static long TinyMiddle(long n) => TinyLeaf(n) + 1;
@@ -51,7 +55,7 @@ static unsafe class Exact
     [MethodImpl(NoInlining)]
     static void TinyCalls()
     {
-        for (int i = 0; i < 2 * Rounds; i++) sink += TinyMiddle(i);
+        for (int i = 0; i < Rounds; i++) sink += TinyMiddle(i);
     }
 
     // Its unoptimised frame is taken over by on-stack replacement.
@@ -59,7 +63,7 @@ static unsafe class Exact
     static void LongLoop()
     {
         long a = 1, b = 2, c = 3;
-        for (int i = 0; i < 2 * Rounds; i++) (a, b, c) = (b + TinyLeaf(i), c ^ a, a + b);
+        for (int i = 0; i < Rounds; i++) (a, b, c) = (b + TinyLeaf(i), c ^ a, a + b);
         sink += a + b + c;
     }
 
@@ -97,12 +101,12 @@ static unsafe class Exact
     [MethodImpl(NoInlining)]
     static void InCatch() { Spin(20_000); sink++; }
 
-    interface IShape { long Area(); }
+    interface IShape { long Area(uint side); }
 
     class Shape<T> : IShape
     {
         [MethodImpl(NoInlining)]
-        public long Area() => 1;
+        public long Area(uint side) => uint.MaxValue / side / side / side;
     }
 
     static readonly IShape[] Shapes = [new Shape<int>(), new Shape<long>(), new Shape<string>(), new Shape<byte>()];
@@ -110,7 +114,7 @@ static unsafe class Exact
     [MethodImpl(NoInlining)]
     static void Dispatches()
     {
-        for (int i = 0; i < 2 * Rounds; i++) sink += Shapes[i & 3].Area();
+        for (int i = 0; i < Rounds; i++) sink += Shapes[i & 3].Area((uint)i | 1);
     }
 
     delegate long Callback(long n);
