@@ -4,6 +4,10 @@
 /* User space drops the mirror of a thread that has been quiet for longer than this. */
 #define MIRROR_LIFETIME_NS 5000000000ULL
 #define HOLE_HASH 1
+/* Each read of user memory has a price of its own, so this many chunks are read at once. */
+#define RUN_CHUNKS 16
+
+_Static_assert(LOWER_CHUNKS % RUN_CHUNKS == 0, "a run must not span the gap in a large stack");
 
 struct thread_state {
     /* Tells a reused thread id, and an exec, from the thread that was here before. */
@@ -32,6 +36,17 @@ struct {
     __type(key, __u32);
     __type(value, struct message);
 } scratch SEC(".maps");
+
+struct run {
+    struct chunk chunks[RUN_CHUNKS];
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct run);
+} runs SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
@@ -95,17 +110,21 @@ static __always_inline void set_range(struct header *header, __u64 sp, __u64 top
     header->high = header->far_top ? low + LOWER_CHUNKS * CHUNK_BYTES : high;
 }
 
-/* Four lanes keep the multiplier busy. The shift carries high bits down, so that changes cannot cancel. */
+/* Four polynomials keep the multiplier busy. Changes to the top bits of two words can cancel in them, but a change
+ * to an address is in its low bits, and only addresses matter to a walk. */
 __noinline __u64 hash_chunk(struct chunk *chunk)
 {
     if (!chunk)
         return 0;
     __u64 a = 1, b = 2, c = 3, d = 4, odd = 0x9e3779b97f4a7c15ULL;
-#define MIX(lane, word) (lane = (lane + (word)) * odd, lane ^= lane >> 32)
+    /* Otherwise the compiler loads the constant again and again. */
+    barrier_var(odd);
+#define ADD(lane, word) (lane = lane * odd + (word))
 #pragma unroll
     for (int i = 0; i < CHUNK_BYTES / 8; i += 4)
-        MIX(a, chunk->words[i]), MIX(b, chunk->words[i + 1]), MIX(c, chunk->words[i + 2]), MIX(d, chunk->words[i + 3]);
-    MIX(a, 0), MIX(a, b), MIX(a, c), MIX(a, d);
+        ADD(a, chunk->words[i]), ADD(b, chunk->words[i + 1]), ADD(c, chunk->words[i + 2]), ADD(d, chunk->words[i + 3]);
+#define FOLD(lane) (a = (a ^ a >> 32) * odd + (lane))
+    FOLD(b), FOLD(c), FOLD(d);
     return a;
 }
 
@@ -113,8 +132,10 @@ struct shipment {
     void *context;
     struct message *message;
     struct thread_state *thread;
+    struct run *run;
     __u64 unreadable_page;
-    bool has_failed;
+    __u32 chunk_total;
+    bool is_run_read, has_failed;
 };
 
 static __always_inline void send(struct shipment *shipment)
@@ -128,6 +149,24 @@ static __always_inline void send(struct shipment *shipment)
         shipment->has_failed = true;
     header->flags &= ~FLAG_FRESH;
     header->chunk_count = header->filled = 0;
+}
+
+/* Returns the bytes of the range's chunk number `index`, which lies at `address`, or 0 for a hole. */
+static __always_inline struct chunk *read_chunk(struct shipment *shipment, __u32 index, __u64 address)
+{
+    __u64 in_run = index % RUN_CHUNKS, left = shipment->chunk_total - index;
+    barrier_var(left);
+    if (!in_run)
+        shipment->is_run_read =
+            !bpf_probe_read_user(shipment->run, (left < RUN_CHUNKS ? left : RUN_CHUNKS) * CHUNK_BYTES, (void *)address);
+    struct chunk *chunk = &shipment->run->chunks[in_run];
+    if (shipment->is_run_read)
+        return chunk;
+    /* A failed read is slow, so the rest of its page is not tried. */
+    if (address >> 12 != shipment->unreadable_page && !bpf_probe_read_user(chunk, CHUNK_BYTES, (void *)address))
+        return chunk;
+    shipment->unreadable_page = address >> 12;
+    return 0;
 }
 
 static long ship_chunk(__u32 index, struct shipment *shipment)
@@ -151,13 +190,9 @@ static long ship_chunk(__u32 index, struct shipment *shipment)
         slot = index;
         was_sent = thread->high;
     }
-    struct chunk *chunk = (void *)&message->bytes[filled * CHUNK_BYTES];
-    /* A failed read is slow, so the rest of its page is not tried. */
-    bool is_hole = address >> 12 == shipment->unreadable_page || bpf_probe_read_user(chunk, CHUNK_BYTES, (void *)address);
-    if (is_hole)
-        shipment->unreadable_page = address >> 12;
+    struct chunk *chunk = read_chunk(shipment, index, address);
     if (!(header->flags & FLAG_SIGNAL_STACK)) {
-        if (!is_hole)
+        if (chunk)
             hash = hash_chunk(chunk);
         barrier_var(slot);
         __u64 *known = &thread->hashes[slot % MAX_CHUNKS];
@@ -165,9 +200,11 @@ static long ship_chunk(__u32 index, struct shipment *shipment)
             return 0;
         *known = hash;
     }
-    header->chunks[count] = index | (is_hole ? CHUNK_HOLE : 0);
+    if (chunk)
+        bpf_probe_read_kernel(&message->bytes[filled * CHUNK_BYTES], CHUNK_BYTES, chunk);
+    header->chunks[count] = index | (chunk ? 0 : CHUNK_HOLE);
     header->chunk_count = count + 1;
-    header->filled = filled + !is_hole;
+    header->filled = filled + !!chunk;
     return 0;
 }
 
@@ -175,7 +212,8 @@ static __always_inline void ship_range(struct shipment *shipment, __u64 sp, __u6
 {
     struct header *header = &shipment->message->header;
     set_range(header, sp, top);
-    bpf_loop(header->far_top ? MAX_CHUNKS : (header->high - header->low) / CHUNK_BYTES, ship_chunk, shipment, 0);
+    shipment->chunk_total = header->far_top ? MAX_CHUNKS : (header->high - header->low) / CHUNK_BYTES;
+    bpf_loop(shipment->chunk_total, ship_chunk, shipment, 0);
 }
 
 static __always_inline void ship_stack(struct shipment *shipment, struct task_struct *task, bool may_find_mapping)
@@ -212,14 +250,15 @@ static __always_inline bool capture(void *context, struct task_struct *task, str
         __sync_fetch_and_add(&lost_shed, 1);
         return false;
     }
-    __u32 key = task->pid;
+    __u32 key = task->pid, zero = 0;
     struct thread_state *thread = bpf_map_lookup_elem(&threads, &key);
     if (!thread) {
         bpf_map_update_elem(&threads, &key, &blank_thread_state, BPF_NOEXIST);
         thread = bpf_map_lookup_elem(&threads, &key);
     }
     struct message *message = begin_message(who, now);
-    if (!thread || !message) {
+    struct run *run = bpf_map_lookup_elem(&runs, &zero);
+    if (!thread || !message || !run) {
         __sync_fetch_and_add(&lost_shed, 1);
         return false;
     }
@@ -234,7 +273,7 @@ static __always_inline bool capture(void *context, struct task_struct *task, str
     }
     thread->last_time = now;
 
-    struct shipment shipment = { .context = context, .message = message, .thread = thread, .unreadable_page = -1 };
+    struct shipment shipment = { context, message, thread, run, .unreadable_page = -1 };
     header->kind = KIND_CHUNKS;
     header->filled = 0;
     if (note_user_registers(header, task))

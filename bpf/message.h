@@ -1,4 +1,4 @@
-/* What the sampler sends to user space. `src/source/sampler/message.rs` is the other end. */
+/* What the sampler sends to user space. `src/process/message.rs` is the other end. */
 #pragma once
 
 #define CHUNK_BYTES 1024

@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn row(runtime: SurveyedRuntime, passwd: &str) -> Option<Row> {
     let SurveyedRuntime { pid, name, version, route } = runtime;
-    let process = proc::describe(pid, pid.main_thread(), "")?;
+    let process = proc::describe(pid, pid.main_thread(), "", None)?;
     let (transport, reason) = match route {
         Ok(Route::Socket(reason)) => (Some("socket"), Some(reason)),
         Ok(_) => (Some("user-events"), None),

@@ -30,7 +30,7 @@ impl Load {
     #[inline]
     pub fn add(&mut self, record: &Record) {
         match record.body {
-            Body::Sample(_) | Body::WaitEnded(_) => self.samples += record.size(),
+            _ if record.is_sample() => self.samples += record.size(),
             Body::Event(_) => self.events += record.size(),
             _ => {}
         }

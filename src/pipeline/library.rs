@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::known_binary::KnownBinary;
 use crate::binary::{Binary, DebugSearch};
 use crate::model::{JitMethod, Pid, Timestamp};
 use crate::process::{Body, FileId, MappedFile, Mapping, MappingKind, Record, RuntimeChange};
@@ -31,7 +32,7 @@ impl Memory for ProcessMemory<'_> {
 }
 
 struct Parsed {
-    binary: Binary,
+    known: KnownBinary,
     path: Arc<str>,
     mapped: Weak<MappedFile>,
     last_used: Timestamp,
@@ -40,17 +41,18 @@ struct Parsed {
 
 pub struct Binaries {
     parsed: FxHashMap<FileId, Parsed>,
-    vdso: Binary,
+    vdso: KnownBinary,
     symbol_dirs: Arc<[PathBuf]>,
 }
 
 impl Binaries {
     pub fn new(symbol_dirs: Arc<[PathBuf]>) -> Binaries {
-        Binaries { parsed: FxHashMap::default(), vdso: Binary::from_bytes(own_vdso().unwrap_or_default()), symbol_dirs }
+        let vdso = KnownBinary::new(Binary::from_bytes(own_vdso().unwrap_or_default()));
+        Binaries { parsed: FxHashMap::default(), vdso, symbol_dirs }
     }
 
     /// `root` is that of a process that has the mapping.
-    pub fn get(&mut self, mapping: &Mapping, root: Option<&Arc<Root>>, now: Timestamp) -> Option<&mut Binary> {
+    pub fn get(&mut self, mapping: &Mapping, root: Option<&Arc<Root>>, now: Timestamp) -> Option<&mut KnownBinary> {
         if mapping.kind == MappingKind::Vdso {
             return Some(&mut self.vdso);
         }
@@ -60,25 +62,25 @@ impl Binaries {
             let open_in_target = Box::new(move |path: &Path| root.as_ref()?.open_file(path).ok());
             let search =
                 DebugSearch { path: mapping.path.to_string(), extra_dirs: self.symbol_dirs.clone(), open_in_target };
-            let binary = Binary::new(mapped.file.clone(), search);
-            Parsed { binary, path: mapping.path.clone(), mapped: Weak::new(), last_used: now, is_reported: false }
+            let known = KnownBinary::new(Binary::new(mapped.file.clone(), search));
+            Parsed { known, path: mapping.path.clone(), mapped: Weak::new(), last_used: now, is_reported: false }
         });
         (parsed.mapped, parsed.last_used) = (Arc::downgrade(mapped), now);
-        Some(&mut parsed.binary)
+        Some(&mut parsed.known)
     }
 
     /// Returns what is newly known to be wrong with any of them.
     pub fn tidy(&mut self, now: Timestamp) -> Vec<String> {
         let mut problems = Vec::new();
         for parsed in self.parsed.values_mut().filter(|parsed| !parsed.is_reported) {
-            if let Some(problem) = parsed.binary.problem() {
+            if let Some(problem) = parsed.known.binary.problem() {
                 problems.push(format!("frames in {} may lack names or callers: {problem}", parsed.path));
                 parsed.is_reported = true;
             }
         }
         self.parsed.retain(|_, it| it.mapped.strong_count() > 0 || now.since(it.last_used) < UNMAPPED_LIFETIME);
         let mut by_age: Vec<(Timestamp, FileId, usize)> =
-            self.parsed.iter().map(|(&id, it)| (it.last_used, id, it.binary.heap_bytes())).collect();
+            self.parsed.iter().map(|(&id, it)| (it.last_used, id, it.known.heap_bytes())).collect();
         by_age.sort_unstable_by_key(|&(last_used, ..)| last_used);
         let mut total: usize = by_age.iter().map(|&(.., bytes)| bytes).sum();
         for (last_used, id, bytes) in by_age {

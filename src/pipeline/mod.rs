@@ -1,6 +1,7 @@
 //! Orders, unwinds, names and writes records. It needs no privileges, so a captured stream can be replayed.
 
 mod gauges;
+mod known_binary;
 mod late_names;
 mod library;
 mod naming;
@@ -160,12 +161,13 @@ impl<S: Sink> Pipeline<S> {
             let is_patient = patient_after.is_some_and(|after| record.time > after);
             let is_row = load.samples + load.events > 0;
             let held = if is_full && is_row { None } else { self.state.apply(record, is_patient) };
-            // A record that is put back has given up its stack's bytes.
-            let mut kept = Load::default();
-            held.iter().for_each(|record| kept.add(record));
-            done.samples += load.samples - kept.samples;
-            done.events += load.events - kept.events;
+            done.samples += load.samples;
+            done.events += load.events;
             if let Some(record) = held {
+                // It has been unpacked, and has another size now.
+                let mut kept = Load::default();
+                kept.add(&record);
+                self.gauges.add_backlog(&kept);
                 reached = record.time;
                 self.window.put_back(record);
                 break;

@@ -101,8 +101,9 @@ impl Namer<'_> {
 
     fn file_label(&mut self, mapping: &Mapping, address: u64) -> Label {
         let at = mapping.file_offset(address);
-        let mut binary = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.trace.now);
-        let symbol = binary.as_mut().and_then(|binary| binary.symbol(at));
+        let mut known = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.trace.now);
+        let symbol = known.as_mut().and_then(|known| known.symbol(at));
+        let mut binary = known.map(|known| &mut known.binary);
         let assembly = binary.as_mut().and_then(|binary| binary.bundled_assembly(at));
         let path = assembly.map_or_else(|| mapping.path.clone(), |name| format!("{}/{name}", mapping.path).into());
         let is_own = mapping.kind == MappingKind::File && !is_framework_module(&path);

@@ -56,7 +56,7 @@ impl State {
     pub fn apply(&mut self, mut record: Record, is_patient: bool) -> Option<Record> {
         let Record { time, pid, tid, cpu, .. } = record;
         self.trace.start_again_if_full();
-        if !matches!(record.body, Body::Sample(_) | Body::WaitEnded(_) | Body::Event(_)) {
+        if !record.is_sample() && !matches!(record.body, Body::Event(_)) {
             self.trace.now = self.trace.now.max(time);
             self.apply_fact(record);
             return None;
@@ -71,16 +71,16 @@ impl State {
         });
         let thread = threads.entry(tid).or_default();
         thread.last_seen = time;
+        if let Body::Packed(packed) = &record.body {
+            let message = packed.open()?;
+            self.needs_whole_stacks |= message.change().is_some_and(|change| !thread.mirror.apply(&change));
+            record.body = message.body()?;
+        }
         process.update_file(&mut self.trace);
         let (library, trace, tally) = (&mut self.library, &mut self.trace, &mut self.tally);
         let mut writer = RowWriter { tid, cpu, thread, process, library, trace, tally, is_patient };
-        let written = match &mut record.body {
-            Body::Sample(sample) => {
-                if let Some(change) = sample.change.take() {
-                    self.needs_whole_stacks |= !writer.thread.mirror.apply(&change);
-                }
-                writer.sample(sample, self.period_ms)
-            }
+        let written = match &record.body {
+            Body::Sample(sample) => writer.sample(sample, self.period_ms),
             Body::WaitEnded(wait) => writer.end_wait(wait),
             Body::Event(event) => writer.event(event),
             _ => Ok(()),

@@ -27,13 +27,13 @@ impl Stepper<'_> {
 
     fn step_in_file(&mut self, mapping: &Mapping, site: Site) -> Result<Step, Miss> {
         let at = mapping.file_offset(site.address);
-        let Some(binary) = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.now) else {
+        let Some(known) = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.now) else {
             return Ok(Step::guess(FrameRule::FRAME_POINTER));
         };
-        let step = rules::for_binary(binary, at, site.position);
+        let step = known.step(at, site.position);
         // .NET replaces a return address to stop a thread, and tables can be wrong. But a managed frame that has
         // faulted is given a callee with no call.
-        if site.position == Position::AfterCall && !binary.is_managed(at) && !self.may_be_return_address(site.address) {
+        if site.position == Position::AfterCall && !known.may_be_return_address(at) && !known.binary.is_managed(at) {
             return Err(Miss::Unmapped);
         }
         Ok(step.unwrap_or(Step::guess(FrameRule::FRAME_POINTER)))
@@ -83,24 +83,14 @@ impl Code for Stepper<'_> {
             return answer;
         }
         let Some(mapping) = self.process.code.mapping(site.instruction()) else { return false };
-        let check =
-            |memory: &dyn Memory, at: u64| memory.read(at - 1, &mut [0]) == 0 || rules::follows_call(memory, at);
         let answer = match &mapping.memory {
             // Java's interpreter and V8's deoptimiser push return addresses of their own making.
             Some(_) if !is_dotnet_code(self.process, mapping) => true,
-            Some(memory) => check(&ProcessMemory(memory), address),
-            None => match self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.now) {
-                // No call comes before a signal trampoline or the root of a goroutine.
-                Some(binary) => {
-                    let at = mapping.file_offset(address);
-                    check(binary, at.0.max(1))
-                        || match rules::for_binary(binary, at, Position::AfterCall).map(|step| step.rule) {
-                            Some(Rule::Complex(rule)) => rule.is_signal_frame(),
-                            rule => matches!(rule, Some(Rule::Root)),
-                        }
-                }
-                None => true,
-            },
+            Some(memory) => rules::may_follow_call(&ProcessMemory(memory), address),
+            None => {
+                let known = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.now);
+                known.is_none_or(|known| known.may_be_return_address(mapping.file_offset(address)))
+            }
         };
         *self.process.sites.entry(site).follows_call.insert(answer)
     }

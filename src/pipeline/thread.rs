@@ -87,7 +87,6 @@ impl RowWriter<'_> {
     /// `period_ms` is what a CPU sample weighs.
     pub fn sample(&mut self, sample: &Sample, period_ms: u64) -> Result<(), NotYet> {
         match sample.cause {
-            SampleCause::Incomplete => return Ok(()),
             SampleCause::OnCpu => {
                 let stack = self.stack(&sample.stack, Position::Interrupted, None)?;
                 let (row, leaf) = (self.row(), self.trace.stacks.node(stack.leaf));

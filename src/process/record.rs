@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mapping, ProcessInfo};
+use super::{Mapping, Packed, ProcessInfo};
 use crate::model::{Activity, EventSchema, JitMethod, Loss, Pid, Registers, Tid, Timestamp};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,11 +32,19 @@ impl Record {
             UserStack::Walked { addresses, .. } => 8 * (addresses.len() + stack.kernel.len()),
             UserStack::None | UserStack::Mirrored(_) => 8 * stack.kernel.len(),
         };
-        384 + match &self.body {
-            Body::Sample(sample) => stack_size(&sample.stack) + sample.change.as_ref().map_or(0, |it| it.bytes.len()),
-            Body::Event(event) => stack_size(&event.stack) + event.payload.len(),
-            _ => 0,
-        }
+        size_of::<Record>()
+            + match &self.body {
+                Body::Packed(packed) => packed.size(),
+                Body::Sample(sample) => size_of::<Sample>() + stack_size(&sample.stack),
+                Body::WaitEnded(wait) => size_of::<Wait>() + stack_size(&wait.stack),
+                Body::Event(event) => size_of::<Event>() + stack_size(&event.stack) + event.payload.len(),
+                _ => 0,
+            }
+    }
+
+    /// Whether it is from the sampler: a CPU sample or a wait.
+    pub fn is_sample(&self) -> bool {
+        matches!(self.body, Body::Packed(_) | Body::Sample(_) | Body::WaitEnded(_))
     }
 }
 
@@ -67,6 +75,8 @@ pub enum Body {
     KernelCodeUnloaded {
         start: u64,
     },
+    /// A message from the BPF sampler. It holds a change to a stack, a `Sample` or a `WaitEnded`.
+    Packed(Packed),
     Sample(Box<Sample>),
     WaitEnded(Box<Wait>),
     Event(Box<Event>),
@@ -80,24 +90,18 @@ pub enum Body {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Sample {
     pub cause: SampleCause,
-    /// Applies to the thread's mirror before the stack is read.
-    pub change: Option<StackChange>,
     pub stack: RawStack,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SampleCause {
-    /// Only a part of a large change. The sample follows.
-    Incomplete,
     OnCpu,
-    Waiting {
-        since: Timestamp,
-    },
+    Waiting { since: Timestamp },
 }
 
 /// The chunks of a thread's stack that changed since its last sample.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct StackChange {
+#[derive(Debug, Default)]
+pub struct StackChange<'a> {
     pub sequence: u32,
     /// Nothing that came before holds.
     pub is_fresh: bool,
@@ -108,11 +112,11 @@ pub struct StackChange {
     /// If not zero, the stack is too large to send. The chunks past `range` are then the last before this address.
     pub far_top: u64,
     /// Each chunk's distance from the start of `range`, in chunks, and perhaps [`StackChange::HOLE`].
-    pub chunks: Vec<u16>,
-    pub bytes: Vec<u8>,
+    pub chunks: &'a [u16],
+    pub bytes: &'a [u8],
 }
 
-impl StackChange {
+impl StackChange<'_> {
     pub const CHUNK_BYTES: usize = 1024;
     pub const MAX_BYTES: usize = 512 * Self::CHUNK_BYTES;
     /// Marks a chunk that could not be read, and has no bytes.

@@ -19,10 +19,15 @@ use crate::source::tracepoints::Tracepoints;
 use crate::source::tracker::{News, Tracker};
 use crate::sys::clock;
 
-const TICK: Duration = Duration::from_millis(100);
+/// Waking costs more than a hundred samples do, so it is rare while there are only CPU samples.
+const SLOW_TICK: Duration = Duration::from_millis(250);
+/// The unwind info of a new method and the stack of a waiting thread must be read before they are gone.
+const QUICK_TICK: Duration = Duration::from_millis(100);
 /// Side-band records wake us at once, since a short process is soon gone, but no more often than this.
 const SIDE_BAND_REST: Duration = Duration::from_millis(10);
-const STALL: Duration = Duration::from_millis(300);
+/// A batch that is this late was held up.
+const STALL: Duration = Duration::from_millis(200);
+const CATCHING_UP: Duration = Duration::from_millis(300);
 const TIDY_PERIOD: Duration = Duration::from_secs(1);
 const EVENT_BUDGET: usize = 24 << 20;
 const SMALLEST_SAMPLE_BUDGET: usize = 32 << 20;
@@ -46,6 +51,7 @@ pub struct Collector {
     sample_budget: usize,
     records: Vec<Record>,
     last_batch: Timestamp,
+    tick: Duration,
     last_tidy: Timestamp,
     side_band_rests_until: Timestamp,
     /// The pipeline's ordering window trails this time.
@@ -70,6 +76,7 @@ impl Collector {
             sample_budget: SMALLEST_SAMPLE_BUDGET.max(SAMPLE_BUDGET_PER_CPU * cpu_count),
             records: Vec::new(),
             last_batch: now,
+            tick: QUICK_TICK,
             last_tidy: now,
             side_band_rests_until: now,
             complete_until: now,
@@ -120,12 +127,13 @@ impl Collector {
         let notices = side_band.fds().filter(|_| rest.is_zero());
         let all = rings.iter().chain(others).copied().chain(notices);
         let mut fds: Vec<PollFd<'_>> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let timeout = (self.last_batch + TICK).since(now).min(longest).min(if rest.is_zero() { TICK } else { rest });
+        let due = self.last_batch + self.tick;
+        let timeout = due.since(now).min(longest).min(if rest.is_zero() { Duration::MAX } else { rest });
         let _ = poll(&mut fds, PollTimeout::from(timeout.as_micros().div_ceil(1000) as u16));
         let is_ring_filling = fds[..rings.len()].iter().any(|fd| fd.any() == Some(true));
 
         let now = clock::now();
-        if is_ring_filling || now.since(self.last_batch) >= TICK {
+        if is_ring_filling || now >= due {
             self.collect(now);
         } else {
             self.follow_processes();
@@ -137,26 +145,29 @@ impl Collector {
         self.follow_processes();
         let Sources { tracker, sampler, tracepoints, inbox, .. } = &mut self.sources;
         // A process that only turns up now may have run since the last batch.
-        let since = self.last_batch - TICK;
+        let since = self.last_batch - QUICK_TICK;
+        let is_late = now.since(self.last_batch) > self.tick + STALL;
         sampler.set_shedding(self.gauges.sample_backlog.load(Relaxed) > self.sample_budget);
         if self.gauges.needs_whole_stacks.swap(false, Relaxed) {
             sampler.resend_stacks();
         }
         sampler.drain(&mut |pid| tracker.consider(pid, since), &mut self.records);
         tracepoints.drain(&mut |pid| tracker.consider(pid, since), &mut self.records);
-        inbox.collect(now, &mut self.records);
+        let has_code_changed = inbox.collect(now, &mut self.records);
+        self.tick = if has_code_changed || sampler.takes_waits() { QUICK_TICK } else { SLOW_TICK };
         if now.since(self.last_tidy) >= TIDY_PERIOD {
             self.last_tidy = now;
-            tracker.tidy(now);
+            tracker.tidy(since, now);
         }
         self.sweep_waits(now);
         // Whatever held us up held up the threads that read the runtimes, and they need time to catch up.
-        if now.since(self.last_batch) > STALL {
-            self.catching_up_until = now + STALL;
+        if is_late {
+            self.catching_up_until = now + CATCHING_UP;
         }
         if now >= self.catching_up_until {
             self.complete_until = now;
         }
+        self.records.retain(|record| !record.is_sample() || self.sources.tracker.admit_sample(record, since));
         self.send(self.complete_until);
     }
 
@@ -180,7 +191,10 @@ impl Collector {
                     }
                 }
                 (News::Unwanted(pid), _) => self.sources.sampler.forget(pid),
-                (News::DotnetFound(pid), Some(runtimes)) => runtimes.attach(pid),
+                (News::DotnetFound(pid), Some(runtimes)) => {
+                    self.tick = QUICK_TICK;
+                    runtimes.attach(pid);
+                }
                 (News::DotnetThreadStarted(pid, tid), Some(runtimes)) => runtimes.thread_started(pid, tid),
                 (News::DotnetEnded(pid), Some(runtimes)) => runtimes.process_ended(pid),
                 (_, None) => {}
@@ -196,9 +210,6 @@ impl Collector {
             match record.body {
                 Body::Event(_) if load.events > event_room => {
                     shed += 1;
-                    return false;
-                }
-                Body::Sample(_) | Body::WaitEnded(_) if !tracker.admit_sample(record.pid, record.tid, record.time) => {
                     return false;
                 }
                 // These have held since the process began, which must come first.

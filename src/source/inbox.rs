@@ -34,13 +34,15 @@ impl Inbox {
         }
     }
 
-    /// Moves all that is waiting to the end of `out`.
-    pub fn collect(&self, now: Timestamp, out: &mut Vec<Record>) {
+    /// Moves all that is waiting to the end of `out`, and returns whether it tells of a change to code.
+    pub fn collect(&self, now: Timestamp, out: &mut Vec<Record>) -> bool {
         let mut waiting = std::mem::take(&mut *self.lock());
+        let has_code_changed = waiting.records.iter().any(|record| matches!(record.body, Body::Runtime(_)));
         out.append(&mut waiting.records);
         if waiting.shed > 0 {
             out.push(Record::about(Pid(0), now, Body::Lost(Loss::EventsShed, waiting.shed)));
         }
+        has_code_changed
     }
 
     fn lock(&self) -> MutexGuard<'_, Waiting> {

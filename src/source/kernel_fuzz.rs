@@ -1,10 +1,9 @@
 //! Runs any bytes through the parsers of what the kernel hands us.
 
 use super::perf_record::{self, PerfRecord};
-use super::sampler::message::Message;
 use super::side_band;
 use super::tracker::proc;
-use crate::process::Body;
+use crate::process::Message;
 use crate::sys::perf::SampleParts;
 use crate::unwind::Mirror;
 
@@ -19,10 +18,9 @@ pub fn fuzz(data: &[u8]) {
     proc::executable_mapping(bytes);
     let mut mirror = Mirror::default();
     while let Some(message) = Message::take(&mut bytes) {
-        if let Some(Body::Sample(sample)) = message.into_record(0).map(|record| record.body) {
-            sample.change.iter().for_each(|change| _ = mirror.apply(change));
-            assert!(mirror.heap_bytes() <= 2 << 20);
-        }
+        message.change().inspect(|change| _ = mirror.apply(change));
+        message.body();
+        assert!(mirror.heap_bytes() <= 2 << 20);
     }
 }
 

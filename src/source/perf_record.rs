@@ -103,7 +103,7 @@ fn sample<'a>(mut fields: Fields<'a>, parts: &SampleParts) -> Option<Sample<'a>>
     Some(sample)
 }
 
-pub fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
     bytes.as_chunks::<8>().0.iter().map(|word| u64::from_ne_bytes(*word))
 }
 

@@ -75,7 +75,7 @@ pub struct Mirror {
 
 impl Mirror {
     /// Returns false if a change was missed, and the mirror is empty until the sampler starts afresh.
-    pub fn apply(&mut self, change: &StackChange) -> bool {
+    pub fn apply(&mut self, change: &StackChange<'_>) -> bool {
         let follows = change.is_fresh || self.sequence.is_some_and(|last| last.wrapping_add(1) == change.sequence);
         let Range { start, end } = change.range;
         let is_sane = start <= end
@@ -103,7 +103,7 @@ impl Mirror {
             self.top.move_to(top.clone());
         }
         let mut chunks = change.bytes.chunks_exact(CHUNK);
-        for &entry in &change.chunks {
+        for &entry in change.chunks {
             let distance = u64::from(entry & !StackChange::HOLE) * CHUNK as u64;
             let chunk = (entry & StackChange::HOLE == 0).then(|| chunks.next()).flatten();
             let (part, address) = match distance.checked_sub(end - start) {

@@ -64,25 +64,27 @@ impl Thread {
         registers
     }
 
-    fn change(&mut self, sp: u64) -> StackChange {
+    fn send_change(&mut self, sp: u64, mirror: &mut Mirror) {
         self.sequence += 1;
-        let range = sp / CHUNK * CHUNK..TOP;
-        let mut change = StackChange {
-            sequence: self.sequence,
-            is_fresh: self.sequence == 1,
-            range: range.clone(),
-            ..Default::default()
-        };
+        let (range, mut chunks, mut changed) = (sp / CHUNK * CHUNK..TOP, Vec::new(), Vec::new());
         self.sent = self.sent.split_off(&range.start);
-        for (index, start) in range.step_by(CHUNK as usize).enumerate() {
+        for (index, start) in range.clone().step_by(CHUNK as usize).enumerate() {
             let word = |at| self.words.get(&at).copied().unwrap_or(0_u64).to_ne_bytes();
             let bytes: Vec<u8> = (start..start + CHUNK).step_by(8).flat_map(word).collect();
             if self.sent.insert(start, bytes.clone()).as_ref() != Some(&bytes) {
-                change.chunks.push(index as u16);
-                change.bytes.extend(bytes);
+                chunks.push(index as u16);
+                changed.extend(bytes);
             }
         }
-        change
+        let (sequence, is_fresh) = (self.sequence, self.sequence == 1);
+        mirror.apply(&StackChange {
+            sequence,
+            is_fresh,
+            range,
+            chunks: &chunks,
+            bytes: &changed,
+            ..Default::default()
+        });
     }
 }
 
@@ -95,7 +97,7 @@ struct Observer {
 impl Observer {
     fn sample(&mut self, thread: &mut Thread, chain: &[u64]) -> (Vec<u64>, StackEnd, usize) {
         let registers = thread.call(chain);
-        self.mirror.apply(&thread.change(registers.sp()));
+        thread.send_change(registers.sp(), &mut self.mirror);
         let outcome = self.walk.run(registers, &self.mirror, &mut Functions).unwrap();
         self.mirror.settle();
         (self.walk.frames().iter().map(|frame| frame.site.address).collect(), outcome.end, outcome.reused)

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::message::Message;
 use super::{SamplerOptions, lost};
 use crate::model::{Loss, Tid, Timestamp};
-use crate::process::Record;
+use crate::process::{Message, Parcel, Record};
 use crate::source::perf_record::{self, Fields};
 use crate::sys::bpf::Programs;
 use crate::sys::clock;
@@ -25,7 +24,8 @@ pub struct BpfSampler {
     pub programs: Programs,
     pub rings: Vec<Ring>,
     pub clocks: Vec<PerfEvent>,
-    with_waits: bool,
+    pub with_waits: bool,
+    parcel: Parcel,
     /// Threads may be in a wait that has no stack.
     is_sweep_due: bool,
     reported_losses: [u64; 2],
@@ -50,8 +50,8 @@ impl BpfSampler {
                 clocks.push(clock);
             }
         }
-        let with_waits = options.with_waits;
-        Ok(BpfSampler { programs, rings, clocks, with_waits, is_sweep_due: false, reported_losses: [0; 2] })
+        let (with_waits, parcel) = (options.with_waits, Parcel::default());
+        Ok(BpfSampler { programs, rings, clocks, with_waits, parcel, is_sweep_due: false, reported_losses: [0; 2] })
     }
 
     pub fn start_waits(&mut self, out: &mut dyn FnMut(Record)) -> anyhow::Result<()> {
@@ -86,12 +86,12 @@ impl BpfSampler {
             let cpu = ring.cpu();
             // The program counts its own losses, so the ring's records of them are passed over.
             ring.drain(|record| {
-                let Some((perf_record::SAMPLE, _, Fields([_, _, _, _, raw @ ..]))) = Fields::of_record(record) else {
-                    return;
-                };
-                out.extend(Message::take(&mut &*raw).and_then(|message| message.into_record(cpu)));
+                if let Some((perf_record::SAMPLE, _, Fields([_, _, _, _, raw @ ..]))) = Fields::of_record(record) {
+                    self.parcel.add(raw, cpu, out);
+                }
             });
         }
+        self.parcel.seal(out);
         let totals = self.programs.losses();
         let before = std::mem::replace(&mut self.reported_losses, totals);
         out.extend(lost(Loss::SampleRingFull, totals[0] - before[0]));

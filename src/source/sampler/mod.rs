@@ -1,7 +1,6 @@
 //! On-CPU samples and waits, from BPF or else from perf's own copy of the stack.
 
 mod bpf;
-pub(super) mod message;
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -97,6 +96,10 @@ impl Sampler {
         matches!(self.method, Method::Bpf(_))
     }
 
+    pub fn takes_waits(&self) -> bool {
+        matches!(&self.method, Method::Bpf(sampler) if sampler.with_waits)
+    }
+
     /// Threads that are already asleep are reported to `out`.
     pub fn start(&mut self, out: &mut dyn FnMut(Record)) -> anyhow::Result<()> {
         self.clocks().try_for_each(PerfEvent::enable).context("cannot start the CPU clock")?;
@@ -153,7 +156,7 @@ impl Sampler {
                 Some(PerfRecord::Sample(sample)) if sample.pid == Pid(0) || !is_wanted(sample.pid) => {}
                 Some(PerfRecord::Sample(_)) if self.is_shedding => shed += 1,
                 Some(PerfRecord::Sample(sample)) => {
-                    let body = Sample { cause: SampleCause::OnCpu, change: None, stack: sample.stack() };
+                    let body = Sample { cause: SampleCause::OnCpu, stack: sample.stack() };
                     let body = Body::Sample(Box::new(body));
                     out.push(Record { time: sample.time, pid: sample.pid, tid: sample.tid, cpu, body });
                 }

@@ -23,6 +23,8 @@ pub const DELETED_SUFFIX: &[u8] = b" (deleted)";
 /// Every process shares one descriptor for a file or a root, which closes with its last user.
 pub struct OpenFiles {
     files: FxHashMap<FileId, Weak<MappedFile>>,
+    /// The latest version of each, by device and inode.
+    by_inode: FxHashMap<(u64, u64), Weak<MappedFile>>,
     roots: FxHashMap<(PathBuf, u64, u64), Weak<Root>>,
     own_root: Option<Arc<Root>>,
     /// Leaves descriptors for sockets and the trace.
@@ -34,6 +36,7 @@ impl OpenFiles {
         let own_root = Root::of("self").ok().map(Arc::new);
         OpenFiles {
             files: FxHashMap::default(),
+            by_inode: FxHashMap::default(),
             roots: FxHashMap::default(),
             own_root,
             limit: descriptor_limit as usize / 2,
@@ -55,6 +58,13 @@ impl OpenFiles {
         entry: &MapEntry,
         time: Timestamp,
     ) -> Option<Arc<MappedFile>> {
+        // While we hold a file open, no other can have its device and inode.
+        let held = self.by_inode.get(&(entry.device, entry.inode)).and_then(Weak::upgrade);
+        let is_unchanged = |held: &Arc<MappedFile>| held.file.metadata().is_ok_and(|now| FileId::of(&now) == held.id);
+        held.filter(is_unchanged).or_else(|| self.find(tid, root, entry, time))
+    }
+
+    fn find(&mut self, tid: Tid, root: Option<&Root>, entry: &MapEntry, time: Timestamp) -> Option<Arc<MappedFile>> {
         let link = format!("/proc/{tid}/map_files/{:x}-{:x}", entry.range.start, entry.range.end);
         // The range may have been mapped anew since, and the PID reused, so even this is checked.
         let mapped = root::locate(Path::new(&link)).ok().and_then(|file| matching(file, entry));
@@ -67,16 +77,19 @@ impl OpenFiles {
         })?;
         let id = FileId::of(&metadata);
         let has_room = self.files.len() < self.limit;
-        shared(&mut self.files, id, || {
+        let file = shared(&mut self.files, id, || {
             has_room
                 .then(|| root::open_located(&located).ok())
                 .flatten()
                 .map(|file| MappedFile { id, file: file.into() })
-        })
+        })?;
+        self.by_inode.insert((id.device, id.inode), Arc::downgrade(&file));
+        Some(file)
     }
 
     pub fn forget_closed(&mut self) {
         self.files.retain(|_, file| file.strong_count() > 0);
+        self.by_inode.retain(|_, file| file.strong_count() > 0);
         self.roots.retain(|_, root| root.strong_count() > 0);
     }
 }

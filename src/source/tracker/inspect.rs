@@ -89,8 +89,8 @@ impl Tracker {
     pub(super) fn describe(&mut self, pid: Pid, tid: Tid, time: Timestamp) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.is_described = true;
-        let Some(mut info) = proc::describe(pid, tid, &process.name) else { return };
-        process.start_ticks = proc::stat(pid).map(|stat| stat.starttime);
+        process.start_ticks = proc::stat(pid).map(|stat| stat.starttime).or(process.start_ticks);
+        let Some(mut info) = proc::describe(pid, tid, &process.name, process.start_ticks) else { return };
         process.root = self.files.root_of(tid).or(process.root.take());
         info.root = process.root.clone();
         self.records.push(Record::about(pid, time, Body::Described(Box::new(info))));

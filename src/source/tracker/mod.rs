@@ -114,11 +114,12 @@ impl Tracker {
         is_known.unwrap_or_else(|| self.adopt_if_target(pid, None, time)) && Some(pid) != self.targets.ancestor
     }
 
-    /// Makes sure that the owner of a sample that passed a filter is followed and described.
+    /// Makes sure that the owner of a sample that passed a filter is described, and followed from `since` on.
     /// Returns false if it is no longer a target, which the kernel's filter learns a moment late.
-    pub fn admit_sample(&mut self, pid: Pid, tid: Tid, time: Timestamp) -> bool {
+    pub fn admit_sample(&mut self, &Record { pid, tid, time, .. }: &Record, since: Timestamp) -> bool {
         match self.processes.get(&pid) {
-            None => self.adopt(pid, time),
+            // Another CPU's ring may hold an earlier sample of it.
+            None => self.adopt(pid, since.min(time)),
             Some(process) if !process.is_described => self.describe(pid, tid, time),
             Some(process) => return process.is_target_at(time),
         }
@@ -152,8 +153,9 @@ impl Tracker {
         }
     }
 
-    /// Forgets what is over, and looks for processes that were moved into the cgroup.
-    pub fn tidy(&mut self, now: Timestamp) {
+    /// Forgets what is over, and looks for processes that were moved into the cgroup. Their samples may go back
+    /// to `since`.
+    pub fn tidy(&mut self, since: Timestamp, now: Timestamp) {
         self.processes.retain(|_, process| process.ended.is_none_or(|ended| now.since(ended) < AFTERLIFE));
         self.files.forget_closed();
         self.others.clear();
@@ -165,8 +167,10 @@ impl Tracker {
             }
         }
         for pid in members {
-            if self.processes.get(&pid).is_none_or(|process| process.has_left) {
-                self.adopt(pid, now);
+            match self.processes.get(&pid) {
+                None => self.adopt(pid, since),
+                Some(process) if process.has_left => self.adopt(pid, process.ended.unwrap_or(since).max(since)),
+                Some(_) => {}
             }
         }
     }

@@ -61,8 +61,8 @@ pub fn long_name(tid: Tid, kernel_name: &str) -> Option<String> {
     entry_assembly_from_command_line(&words).or_else(|| is_cut.then(|| program.to_owned()))
 }
 
-/// Describes the process of a living thread, but for its root.
-pub fn describe(pid: Pid, tid: Tid, kernel_name: &str) -> Option<ProcessInfo> {
+/// Describes the process of a living thread, but for its root. `start_ticks` is from its `stat`.
+pub fn describe(pid: Pid, tid: Tid, kernel_name: &str, start_ticks: Option<u64>) -> Option<ProcessInfo> {
     let own_pid = status_field(&read_text(tid, "status")?, "NStgid:").unwrap_or(pid.0);
     let cgroups = read_text(tid, "cgroup").unwrap_or_default();
     let paths: Vec<&str> = cgroups.lines().rev().filter_map(|line| line.splitn(3, ':').nth(2)).collect();
@@ -71,15 +71,15 @@ pub fn describe(pid: Pid, tid: Tid, kernel_name: &str) -> Option<ProcessInfo> {
         name: long_name(tid, kernel_name),
         own_pid,
         user: fs::metadata(format!("/proc/{tid}")).ok()?.uid(),
-        started: start_time(pid),
+        started: start_ticks.and_then(start_time),
         cgroup: cgroup.to_owned(),
         container: paths.iter().find_map(|path| container_id(path)).unwrap_or_default().to_owned(),
         root: None,
     })
 }
 
-fn start_time(pid: Pid) -> Option<SystemTime> {
-    let after_boot = Duration::from_millis(stat(pid)?.starttime.checked_mul(1000)? / procfs::ticks_per_second());
+fn start_time(ticks: u64) -> Option<SystemTime> {
+    let after_boot = Duration::from_millis(ticks.checked_mul(1000)? / procfs::ticks_per_second());
     let age = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?).saturating_sub(after_boot);
     SystemTime::now().checked_sub(age)
 }

@@ -58,6 +58,11 @@ pub fn bytes_before<const N: usize>(memory: &dyn Memory, address: u64) -> [u8; N
     bytes
 }
 
+/// As [`follows_call`], but code that cannot be read gets the benefit of the doubt.
+pub fn may_follow_call(memory: &dyn Memory, return_address: u64) -> bool {
+    follows_call(memory, return_address) || memory.read(return_address.saturating_sub(1), &mut [0]) == 0
+}
+
 /// Whether a call instruction ends at `return_address`: a check on an address that a guess has produced.
 pub fn follows_call(memory: &dyn Memory, return_address: u64) -> bool {
     const LONGEST_CALL: usize = 7;

@@ -13,7 +13,7 @@ mod unwind_info;
 use std::sync::Arc;
 
 pub use self::cfi::ComplexRule;
-pub use self::code::follows_call;
+pub use self::code::may_follow_call;
 pub use self::jit::JitUnwind;
 pub use self::trace::trace_code;
 use self::unwind_info::{Function, MAX_EPILOG_BYTES, MAX_UNWIND_INFO_BYTES};
@@ -124,7 +124,7 @@ pub fn fuzz(data: &[u8]) {
         }
         trace::trace_from_entry(&data, 0..data.len() as u64, at);
         trace::trace_from_nearby_entry(&data, at);
-        follows_call(&data, at);
+        may_follow_call(&data, at);
     }
 }
 

@@ -4,11 +4,9 @@ use std::ops::Range;
 
 use zerocopy::FromBytes;
 
+use super::{Body, RawStack, Record, Sample, SampleCause, StackChange, UserStack, Wait};
 use crate::model::{Pid, Register, Registers, Tid, Timestamp};
-use crate::process::{Body, RawStack, Record, Sample, SampleCause, StackChange, UserStack, Wait};
-use crate::source::perf_record::words;
 
-const KIND_CHUNKS: u8 = 0;
 const KIND_CPU: u8 = 1;
 const KIND_WAIT_BEGAN: u8 = 2;
 const KIND_WAIT_ENDED: u8 = 3;
@@ -18,12 +16,25 @@ const FLAG_HAS_USER: u8 = 2;
 const FLAG_32_BIT: u8 = 4;
 const FLAG_SIGNAL_STACK: u8 = 8;
 
-#[derive(FromBytes)]
+/// The start of every message: all that is needed to put it in order.
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
-struct Header {
+pub(super) struct Origin {
     time: u64,
     pid: u32,
     tid: u32,
+}
+
+impl Origin {
+    pub fn record(self, cpu: u32, body: Body) -> Record {
+        Record { time: Timestamp(self.time), pid: Pid(self.pid), tid: Tid(self.tid), cpu, body }
+    }
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct Header {
+    origin: Origin,
     kind: u8,
     flags: u8,
     kernel_frames: u8,
@@ -59,31 +70,33 @@ impl<'a> Message<'a> {
         Some(Message { header, chunk_bytes, kernel_frames })
     }
 
-    pub fn into_record(self, cpu: u32) -> Option<Record> {
+    /// What to apply to the thread's mirror before its stack is read.
+    pub fn change(&self) -> Option<StackChange<'_>> {
         let header = &self.header;
-        let since = Timestamp(header.since);
-        let cause = match header.kind {
-            KIND_CHUNKS => SampleCause::Incomplete,
-            KIND_CPU => SampleCause::OnCpu,
-            KIND_WAIT_BEGAN => SampleCause::Waiting { since },
-            KIND_WAIT_ENDED => {
-                let stack = self.stack(leaf_only);
-                let wait = Wait { since, runnable_ns: header.runnable_ns, weight: header.weight, stack };
-                return Some(self.record(Timestamp(header.time), cpu, Body::WaitEnded(Box::new(wait))));
-            }
-            _ => return None,
-        };
-        let change = StackChange {
+        (header.kind < KIND_WAIT_ENDED).then(|| StackChange {
             sequence: header.sequence,
             is_fresh: header.flags & FLAG_FRESH != 0,
             is_signal_stack: header.flags & FLAG_SIGNAL_STACK != 0,
             range: header.low..header.high,
             far_top: header.far_top,
-            chunks: header.chunks[..header.chunk_count.into()].to_vec(),
-            bytes: self.chunk_bytes.to_vec(),
-        };
-        let sample = Sample { cause, change: Some(change), stack: self.stack(UserStack::Mirrored) };
-        Some(self.record(Timestamp(header.time), cpu, Body::Sample(Box::new(sample))))
+            chunks: &header.chunks[..header.chunk_count.into()],
+            bytes: self.chunk_bytes,
+        })
+    }
+
+    /// `None` for a part of a large change, whose sample follows.
+    pub fn body(&self) -> Option<Body> {
+        let Header { kind, since, runnable_ns, weight, .. } = self.header;
+        let since = Timestamp(since);
+        let sample = |cause| Body::Sample(Box::new(Sample { cause, stack: self.stack(UserStack::Mirrored) }));
+        Some(match kind {
+            KIND_CPU => sample(SampleCause::OnCpu),
+            KIND_WAIT_BEGAN => sample(SampleCause::Waiting { since }),
+            KIND_WAIT_ENDED => {
+                Body::WaitEnded(Box::new(Wait { since, runnable_ns, weight, stack: self.stack(leaf_only) }))
+            }
+            _ => return None,
+        })
     }
 
     /// For a thread that the iterator found asleep. The record's time is read after its stack, so that
@@ -94,12 +107,11 @@ impl<'a> Message<'a> {
         now: impl FnOnce() -> Timestamp,
     ) -> Record {
         let stack = self.stack(|registers| {
-            let bytes = read(Tid(self.header.tid), registers.sp()..self.header.high.max(self.header.far_top));
+            let bytes = read(Tid(self.header.origin.tid), registers.sp()..self.header.high.max(self.header.far_top));
             UserStack::Copied { registers: Box::new(registers), bytes }
         });
-        let sample =
-            Sample { cause: SampleCause::Waiting { since: Timestamp(self.header.since) }, change: None, stack };
-        self.record(now(), 0, Body::Sample(Box::new(sample)))
+        let sample = Sample { cause: SampleCause::Waiting { since: Timestamp(self.header.since) }, stack };
+        Record { time: now(), ..self.header.origin.record(0, Body::Sample(Box::new(sample))) }
     }
 
     fn stack(&self, user_stack: impl FnOnce(Registers) -> UserStack) -> RawStack {
@@ -109,11 +121,8 @@ impl<'a> Message<'a> {
             flags if flags & FLAG_32_BIT != 0 => leaf_only(registers),
             _ => user_stack(registers),
         };
-        RawStack { kernel: words(self.kernel_frames).collect(), user }
-    }
-
-    fn record(&self, time: Timestamp, cpu: u32, body: Body) -> Record {
-        Record { time, pid: Pid(self.header.pid), tid: Tid(self.header.tid), cpu, body }
+        let kernel = self.kernel_frames.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+        RawStack { kernel, user }
     }
 }
 
