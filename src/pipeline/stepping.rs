@@ -53,12 +53,23 @@ impl Stepper<'_> {
         }
         // Other runtimes chain frame pointers wherever they call. .NET does not, and nobody does in a prolog.
         let is_leaf = site.position == Position::Interrupted;
-        let memory = mapping.memory.as_deref().filter(|_| is_leaf || is_dotnet_code(process, mapping));
-        let traced = memory.and_then(|memory| rules::trace_code(&ProcessMemory(memory), site.address, site.position));
-        // In a process that is gone, code that no event has named is a stub. A frame pointer would skip its caller.
-        let is_gone = memory.is_none_or(|memory| ProcessMemory(memory).read(site.address, &mut [0]) == 0);
-        let is_stub = is_leaf && is_gone && loaded.is_none() && process.code.has_methods();
-        Ok(Step::guess(traced.unwrap_or(if is_stub { FrameRule::ENTRY } else { FrameRule::FRAME_POINTER })))
+        let Some(memory) = mapping.memory.as_deref().filter(|_| is_leaf || is_dotnet_code(process, mapping)) else {
+            return Ok(Step::guess(FrameRule::FRAME_POINTER));
+        };
+        let memory = ProcessMemory(memory);
+        // A collectible method with no unwind info has been freed, and the code there now is another's.
+        let is_gone = loaded.is_some_and(|loaded| process.code.is_collectible(&loaded.method))
+            || memory.read(site.address, &mut [0]) == 0;
+        if is_gone && is_leaf && process.code.has_methods() {
+            // Code that no event has named is most often a stub, which has no frame.
+            let is_frameless = loaded.is_none_or(|loaded| loaded.method.start == site.address);
+            return Ok(Step {
+                rule: Rule::Vanished { otherwise: is_frameless.then_some(FrameRule::ENTRY) },
+                is_guess: true,
+            });
+        }
+        let traced = (!is_gone).then(|| rules::trace_code(&memory, site.address, site.position)).flatten();
+        Ok(Step::guess(traced.unwrap_or(FrameRule::FRAME_POINTER)))
     }
 }
 

@@ -13,6 +13,7 @@ use crate::process::StackChange;
 
 const TOP: u64 = 0x7000_0000;
 const ROOT: u64 = 0x1000;
+const VANISHED: u64 = 0x2000;
 const CHUNK: u64 = StackChange::CHUNK_BYTES as u64;
 
 /// The function at `ROOT + n` has a frame of a size that follows from n. Odd ones chain the frame pointer.
@@ -26,6 +27,7 @@ impl Code for Functions {
     fn step(&mut self, site: Site) -> Result<Step, Miss> {
         let rule = match site.address {
             ROOT => Rule::Root,
+            VANISHED => Rule::Vanished { otherwise: None },
             address if !(ROOT..ROOT + 16).contains(&address) => return Err(Miss::Unmapped),
             address if address % 2 == 1 => Rule::Frame(FrameRule::FRAME_POINTER),
             address => Rule::Frame(FrameRule { offset: frame_size(address) as i32, ..FrameRule::ENTRY }),
@@ -33,8 +35,8 @@ impl Code for Functions {
         Ok(Step { rule, is_guess: false })
     }
 
-    fn may_be_return_address(&mut self, _: u64) -> bool {
-        true
+    fn may_be_return_address(&mut self, address: u64) -> bool {
+        (ROOT..ROOT + 16).contains(&address)
     }
 }
 
@@ -129,6 +131,20 @@ fn a_walk_ends_at_the_depth_limit_and_at_a_caller_in_no_code() {
     assert_eq!((frames.len(), end), (MAX_FRAMES, StackEnd::DepthLimit));
     let (frames, end, _) = Observer::default().sample(&mut Thread::default(), &[ROOT + 99, ROOT + 2]);
     assert_eq!((frames, end), (vec![ROOT + 2], StackEnd::NoRule));
+}
+
+#[test]
+fn a_leaf_whose_code_is_gone_never_loses_its_caller() {
+    let walk_with_leaf = |function: u64| {
+        let (mut thread, mut observer) = (Thread::default(), Observer::default());
+        let mut registers = thread.call(&[ROOT, ROOT + 5, ROOT + 7, function]);
+        registers.set(Register::IP, VANISHED);
+        thread.send_change(registers.sp(), &mut observer.mirror);
+        let end = observer.walk.run(registers, &observer.mirror, &mut Functions).unwrap().end;
+        (Vec::from_iter(observer.walk.frames().iter().map(|frame| frame.site.address)), end)
+    };
+    assert_eq!(walk_with_leaf(ROOT + 9), (vec![ROOT, ROOT + 5, ROOT + 7, VANISHED], StackEnd::Root));
+    assert_eq!(walk_with_leaf(ROOT + 8), (vec![VANISHED], StackEnd::NoRule));
 }
 
 proptest! {

@@ -1,5 +1,7 @@
 //! Walks a stack from its registers to its root, and reuses the frames that the thread's last walk found.
 
+use std::ops::Range;
+
 use super::rules::{Position, Rule, Step};
 use crate::model::{FrameRule, Register, Registers, StackEnd};
 
@@ -7,6 +9,7 @@ use crate::model::{FrameRule, Register, Registers, StackEnd};
 pub const MAX_FRAMES: usize = 7000;
 /// A guess can find the right caller with the wrong stack pointer, so the next callers are checked too.
 const CHECKS_AFTER_GUESS: u8 = 3;
+const LARGEST_CHECKED_FRAME: u64 = 4096;
 
 /// A code address, and how the thread came to be there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -136,6 +139,17 @@ impl Walk {
             let stepped = match &step.rule {
                 Rule::Root => Err(StackEnd::Root),
                 Rule::Frame(rule) => follow(rule, &mut registers, stack, &mut frame).map(|()| Position::AfterCall),
+                Rule::Vanished { otherwise } => {
+                    let rule = if may_hide_a_caller(sp..fp, stack, code) {
+                        *otherwise
+                    } else {
+                        Some(FrameRule::FRAME_POINTER)
+                    };
+                    let followed =
+                        rule.ok_or(StackEnd::NoRule).and_then(|it| follow(&it, &mut registers, stack, &mut frame));
+                    frame.is_plain = false;
+                    followed.map(|()| Position::AfterCall)
+                }
                 Rule::Complex(rule) => match rule.step(&registers, &|address| stack.word(address)) {
                     Some(caller) => {
                         registers = caller;
@@ -183,6 +197,13 @@ impl Walk {
         self.reusable = if end == StackEnd::Root { plain } else { 0 };
         Outcome { end, reused }
     }
+}
+
+/// A stale address can make this true, so it is a reason to stop, and never gives a frame.
+#[cold]
+fn may_hide_a_caller(frame: Range<u64>, stack: &impl StackBytes, code: &mut impl Code) -> bool {
+    frame.end.wrapping_sub(frame.start) > LARGEST_CHECKED_FRAME
+        || frame.step_by(8).any(|at| stack.word(at).is_none_or(|word| code.may_be_return_address(word)))
 }
 
 /// Turns `registers` into the caller's.

@@ -38,6 +38,10 @@ pub enum Rule {
     /// The outermost frame of a thread.
     Root,
     Complex(Arc<ComplexRule>),
+    /// A leaf whose code is gone, and may have had no frame. The frame pointer serves if it can skip no caller.
+    Vanished {
+        otherwise: Option<FrameRule>,
+    },
 }
 
 #[derive(Debug, Clone)]

@@ -6,6 +6,7 @@ use iced_x86::{FlowControl, Mnemonic};
 use proptest::prelude::*;
 
 use super::code::Code;
+use super::code::follows_call;
 use super::trace::{trace_from_entry, trace_from_nearby_entry};
 use super::*;
 use crate::binary::Symbol;
