@@ -1,13 +1,12 @@
 //! Five collectors in turn on the same workload, at 999 Hz.
 
 use std::fs;
-use std::process::Command;
 use std::time::Instant;
 
 use super::{Spread, counters, load_program, rounds};
 use crate::support::*;
 
-const WARM_UP: f64 = 1.5;
+const WARM_UP: f64 = 3.0;
 const MEASURED: f64 = 3.0;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,15 +27,17 @@ const COLLECTORS: [(&str, Collector); 5] = [
 impl Collector {
     fn start(self, pid: u32) -> Process {
         let _ = fs::remove_file("out");
-        let command: Command = match self {
+        // ucollect raises its own priority. Without the same, the others starve among 200 threads, and look cheap.
+        let mut command = cmd!["nice", "-n", if self == Collector::Ours { 0 } else { -10 }];
+        match self {
             // The sandbox holds the workload and its children, and nothing else that runs.
-            Collector::Ours => ucollect(["--all", "--profile", "cpu-sampling", "-o", "out"]),
-            Collector::Peer { stack_kib } => cmd![std::env::var("PEER_ENGINE").unwrap(), "out", stack_kib << 10, pid],
-            Collector::Perf { call_graph } => {
-                let mut perf = cmd!["perf", "record", "-e", "cpu-clock", "-F", 999, "--call-graph", call_graph];
-                perf.args(args!["--no-buildid-cache", "-o", "out", "-p", pid]);
-                perf
+            Collector::Ours => command.args(args![ucollect_path(), "--all", "--profile", "cpu-sampling", "-o", "out"]),
+            Collector::Peer { stack_kib } => {
+                command.args(args![std::env::var("PEER_ENGINE").unwrap(), "out", stack_kib << 10, pid])
             }
+            Collector::Perf { call_graph } => command
+                .args(args!["perf", "record", "-e", "cpu-clock", "-F", 999, "--call-graph", call_graph])
+                .args(args!["--no-buildid-cache", "-o", "out", "-p", pid]),
         };
         let mut process = Process::spawn(command);
         if !matches!(self, Collector::Perf { .. }) {
