@@ -146,8 +146,8 @@ impl CodeMap {
                     self.forget(process, start, end);
                 }
             }
-            CodeEvent::ModuleLoaded { id, path } => drop(self.space(process).modules.insert(id, path)),
-            CodeEvent::ModuleUnloaded { .. } => {}
+            CodeEvent::ModuleLoaded { id, path, .. } => drop(self.space(process).modules.insert(id, path)),
+            CodeEvent::ModuleUnloaded { .. } | CodeEvent::AssemblyLoaded { .. } => {}
         }
     }
 

@@ -8,13 +8,16 @@ const METHOD_LOAD: u32 = 143;
 const METHOD_UNLOAD: u32 = 144;
 const MODULE_LOAD: u32 = 152;
 const MODULE_UNLOAD: u32 = 153;
+const ASSEMBLY_LOAD: u32 = 154;
 const RUNDOWN_METHOD: u32 = 144;
 const RUNDOWN_MODULE: u32 = 154;
+const RUNDOWN_ASSEMBLY: u32 = 156;
 /// The events of a running CLR that [`CodeEvent::decode`] reads.
-pub const CODE_EVENT_IDS: [u32; 4] = [METHOD_LOAD, METHOD_UNLOAD, MODULE_LOAD, MODULE_UNLOAD];
+pub const CODE_EVENT_IDS: [u32; 5] = [METHOD_LOAD, METHOD_UNLOAD, MODULE_LOAD, MODULE_UNLOAD, ASSEMBLY_LOAD];
 /// The loader's and the JIT's. Methods come with their names only at the verbose level.
 pub const CODE_KEYWORDS: u64 = 0x18;
 
+const COLLECTIBLE_ASSEMBLY: u32 = 0x8;
 const DYNAMIC: u32 = 0x1;
 const JITTED: u32 = 0x8;
 const HELPER: u32 = 0x10;
@@ -42,7 +45,12 @@ pub enum CodeEvent {
     },
     ModuleLoaded {
         id: u64,
+        assembly: u64,
         path: String,
+    },
+    AssemblyLoaded {
+        id: u64,
+        is_collectible: bool,
     },
     ModuleUnloaded {
         id: u64,
@@ -60,9 +68,14 @@ impl CodeEvent {
                 Some(CodeEvent::MethodUnloaded { start: fields.u64()? })
             }
             (CLR_PROVIDER, MODULE_LOAD) | (RUNDOWN_PROVIDER, RUNDOWN_MODULE) => {
+                let (id, assembly) = (fields.u64()?, fields.u64()?);
+                fields.skip(8)?;
+                Some(CodeEvent::ModuleLoaded { id, assembly, path: shortened(fields.utf16z()?) })
+            }
+            (CLR_PROVIDER, ASSEMBLY_LOAD) | (RUNDOWN_PROVIDER, RUNDOWN_ASSEMBLY) => {
                 let id = fields.u64()?;
                 fields.skip(16)?;
-                Some(CodeEvent::ModuleLoaded { id, path: shortened(fields.utf16z()?) })
+                Some(CodeEvent::AssemblyLoaded { id, is_collectible: fields.u32()? & COLLECTIBLE_ASSEMBLY != 0 })
             }
             (CLR_PROVIDER, MODULE_UNLOAD) => Some(CodeEvent::ModuleUnloaded { id: fields.u64()? }),
             _ => None,

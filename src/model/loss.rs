@@ -11,6 +11,7 @@ pub enum Loss {
     RuntimeBufferFull,
     EventsShed,
     Malformed,
+    WaitsPastMaxSize,
 }
 
 impl Loss {
@@ -24,6 +25,7 @@ impl Loss {
             Loss::RuntimeBufferFull => "lost.events.runtime_buffer_full",
             Loss::EventsShed => "lost.events.shed",
             Loss::Malformed => "lost.events.malformed",
+            Loss::WaitsPastMaxSize => "lost.events.max_size",
         }
     }
 
@@ -36,6 +38,7 @@ impl Loss {
             Loss::RuntimeBufferFull => "events, as a .NET runtime's buffer was full (choose fewer providers)",
             Loss::EventsShed => "events, shed as ucollect fell behind (choose fewer providers)",
             Loss::Malformed => "events that could not be decoded",
+            Loss::WaitsPastMaxSize => "waits that were going on as a file ended, and did not fit (raise --max-size)",
         }
     }
 

@@ -40,8 +40,8 @@ impl LateNames {
     pub fn write(self, code: &CodeMap, thread: ThreadIndex, trace: &mut Trace) {
         let Some((mapping, _)) = self.mapping else { return };
         for (address, (slot, seen)) in self.slots {
-            // A dynamic method, or one that was loaded later, may have taken the place of the code that ran.
-            let method = code.method(address).filter(|it| !it.method.is_dynamic && it.loaded <= seen);
+            // A collectible method, or one that was loaded later, may have taken the place of the code that ran.
+            let method = code.method(address).filter(|it| !code.is_collectible(&it.method) && it.loaded <= seen);
             let name = method.map_or(UNNAMED_DOTNET_CODE, |it| &it.method.name);
             trace.write_symbol(thread, mapping, slot..slot + SLOT_SIZE, name);
         }

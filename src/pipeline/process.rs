@@ -113,8 +113,9 @@ impl Process {
             }
             RuntimeChange::MethodLoaded(method) => self.sites.forget(self.code.load_method(*method, time)),
             RuntimeChange::MethodUnloaded { start } => self.sites.forget(self.code.unload_method(start)),
-            RuntimeChange::BrokeOff => self.sites.forget(self.code.unload_dynamic_methods()),
-            RuntimeChange::ModuleLoaded { id, path } => self.code.load_module(id, &path),
+            RuntimeChange::BrokeOff => self.sites.forget(self.code.unload_collectible_methods()),
+            RuntimeChange::ModuleLoaded { id, assembly, path } => self.code.load_module(id, assembly, path),
+            RuntimeChange::AssemblyLoaded { id, is_collectible } => self.code.load_assembly(id, is_collectible),
             RuntimeChange::ModuleUnloaded { id } => self.code.unload_module(id),
         }
     }

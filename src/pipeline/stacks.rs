@@ -72,8 +72,8 @@ impl StackTable {
         self.node(id).stack
     }
 
-    pub fn is_full(&self) -> bool {
-        self.nodes.len() > MAX_NODES
+    pub fn is_full(&self, spare_nodes: usize) -> bool {
+        self.nodes.len() > MAX_NODES + spare_nodes
     }
 
     pub fn clear(&mut self) {

@@ -8,9 +8,10 @@ use super::library::Library;
 use super::process::Process;
 use super::tally::Tally;
 use super::thread::{RowWriter, Thread};
-use super::trace::Trace;
-use crate::model::{Pid, Tid, Timestamp};
+use super::trace::{TableUse, Trace};
+use crate::model::{Loss, Pid, Tid, Timestamp};
 use crate::nettrace::vocabulary::RECORDING_STARTED;
+use crate::nettrace::writer::DraftRow;
 use crate::process::{Body, Record, StackChange};
 
 /// Rows can trail the exit of their process or thread by this much.
@@ -56,7 +57,7 @@ impl State {
     pub fn apply(&mut self, mut record: Record, is_patient: bool) -> Option<Record> {
         let Record { time, pid, tid, cpu, .. } = record;
         self.trace.start_again_if_full();
-        if !record.is_sample() && !matches!(record.body, Body::Event(_)) {
+        if !record.is_row() {
             self.trace.now = self.trace.now.max(time);
             self.apply_fact(record);
             return None;
@@ -124,15 +125,38 @@ impl State {
         }
     }
 
-    /// A file ends with the waits that are still going on, as far as they have got.
-    pub fn write_open_waits(&mut self, time: Timestamp) {
+    /// Writes the waits that are going on at `time`, until the file has `limit` bytes.
+    pub fn write_open_waits(&mut self, time: Timestamp, limit: u64) {
         self.trace.now = time;
+        self.for_each_waiting(|mut writer| {
+            writer.trace.start_again_if_full();
+            if writer.trace.encoder.total_bytes() < limit {
+                writer.write_wait_so_far(0, 1);
+            } else {
+                writer.tally.lose(Loss::WaitsPastMaxSize, 1);
+            }
+        });
+    }
+
+    /// The rows that `write_open_waits` would write now, with their payloads.
+    pub fn open_waits(&mut self) -> Vec<DraftRow> {
+        let (mut rows, mut depths) = (Vec::new(), FxHashMap::default());
+        self.for_each_waiting(|mut writer| {
+            if let Some((leaf, row)) = writer.draft_wait() {
+                depths.insert(leaf, usize::from(writer.trace.stacks.node(leaf).depth));
+                rows.push(row);
+            }
+        });
+        // Each may need a thread for the rows about its process too.
+        self.trace.drafted = TableUse { threads: 2 * rows.len(), frames: depths.values().sum() };
+        rows
+    }
+
+    fn for_each_waiting(&mut self, mut visit: impl FnMut(RowWriter<'_>)) {
         for Member { process, threads } in self.members.values_mut().map(Box::as_mut) {
             for (&tid, thread) in threads.iter_mut().filter(|(_, thread)| thread.is_waiting()) {
-                self.trace.start_again_if_full();
                 let (library, trace, tally) = (&mut self.library, &mut self.trace, &mut self.tally);
-                RowWriter { tid, cpu: 0, thread, process, library, trace, tally, is_patient: false }
-                    .write_wait_so_far(0, 1);
+                visit(RowWriter { tid, cpu: 0, thread, process, library, trace, tally, is_patient: false });
             }
         }
     }

@@ -8,7 +8,7 @@ use super::stepping::Stepper;
 use super::tally::Tally;
 use super::trace::{PerEpoch, Trace, Value};
 use crate::model::{Loss, Registers, StackEnd, Tid, Timestamp};
-use crate::nettrace::writer::ThreadIndex;
+use crate::nettrace::writer::{DraftRow, ThreadIndex, put_varint};
 use crate::process::{Event, MappingKind, RawStack, Sample, SampleCause, UserStack, Wait};
 use crate::unwind::rules::Position;
 use crate::unwind::{Mirror, Site, StackBytes, StackCopy, Walk};
@@ -69,6 +69,13 @@ struct Stack {
     end: StackEnd,
 }
 
+struct WaitSoFar {
+    /// The nanoseconds that the file does not have yet.
+    length: u64,
+    cpu: u32,
+    stack: Stack,
+}
+
 /// The row must wait: its stack runs through JIT code whose name is still on its way.
 pub struct NotYet;
 
@@ -127,19 +134,34 @@ impl RowWriter<'_> {
 
     /// Writes the part of the thread's wait that the file does not have yet.
     pub fn write_wait_so_far(&mut self, runnable_ns: u64, weight: u64) {
-        let Some(mut open) = self.thread.open_wait.take() else { return };
+        let Some(WaitSoFar { length, cpu, stack }) = self.wait_so_far() else { return };
+        self.thread.open_wait.iter_mut().for_each(|open| open.unwritten_since = self.trace.now);
+        let values = [length * weight, runnable_ns.min(length) * weight, weight].map(Value::Number);
+        let row = self.row();
+        self.trace.write_with_stack(self.trace.own.cswitch, row, cpu, Some(stack.leaf), &values);
+        self.tally.counts.waits += 1;
+        self.tally.counts.add_stack(&self.trace.stacks.node(stack.leaf), stack.end);
+    }
+
+    /// The stack and the row of a wait that is going on. The wait stays unwritten.
+    pub fn draft_wait(&mut self) -> Option<(NodeId, DraftRow)> {
+        let WaitSoFar { length, cpu, stack } = self.wait_so_far()?;
+        let (row, mut payload) = (self.row(), Vec::new());
+        [length, 0, 1].into_iter().for_each(|value| put_varint(&mut payload, value));
+        let row = self.trace.row(self.trace.own.cswitch, row, cpu, Some(stack.leaf));
+        Some((stack.leaf, DraftRow { row, payload }))
+    }
+
+    fn wait_so_far(&mut self) -> Option<WaitSoFar> {
+        let mut open = self.thread.open_wait.take()?;
         let length = self.trace.now.since(open.unwritten_since.max(self.trace.start)).as_nanos() as u64;
-        open.unwritten_since = self.trace.now;
         let leaf = open.leaf.get_or(self.trace.epoch, || {
             let root = self.root(open.end);
             self.push_all(root, open.sites.iter().copied())
         });
-        let values = [length * weight, runnable_ns.min(length) * weight, weight].map(Value::Number);
-        let row = self.row();
-        self.trace.write_with_stack(self.trace.own.cswitch, row, open.cpu, Some(leaf), &values);
-        self.tally.counts.waits += 1;
-        self.tally.counts.add_stack(&self.trace.stacks.node(leaf), open.end);
+        let so_far = WaitSoFar { length, cpu: open.cpu, stack: Stack { leaf, end: open.end } };
         self.thread.open_wait = Some(open);
+        Some(so_far)
     }
 
     pub fn event(&mut self, event: &Event) -> Result<(), NotYet> {

@@ -36,6 +36,12 @@ pub enum Value<'a> {
     Utf16(&'a str),
 }
 
+#[derive(Default)]
+pub struct TableUse {
+    pub threads: usize,
+    pub frames: usize,
+}
+
 pub struct Trace {
     pub encoder: Encoder,
     pub stacks: StackTable,
@@ -45,6 +51,8 @@ pub struct Trace {
     pub start: Timestamp,
     /// Changes at each sequence point, and from one file to the next.
     pub epoch: u32,
+    /// What the last draft used. The next would put it all back, so it is no reason to start the tables again.
+    pub drafted: TableUse,
     schemas: Schemas,
     payload: Vec<u8>,
     last_id: u64,
@@ -65,6 +73,7 @@ impl Trace {
             now: header.start,
             start: header.start,
             epoch,
+            drafted: TableUse::default(),
             schemas: Schemas::default(),
             payload: Vec::new(),
             last_id: 0,
@@ -76,7 +85,7 @@ impl Trace {
 
     /// Keeps our tables and the readers' bounded. Call it between records only.
     pub fn start_again_if_full(&mut self) {
-        if self.stacks.is_full() || self.encoder.wants_sequence_point() {
+        if self.stacks.is_full(self.drafted.frames) || self.encoder.wants_sequence_point(self.drafted.threads) {
             self.encoder.sequence_point();
             self.stacks.clear();
             self.epoch += 1;
@@ -189,7 +198,7 @@ impl Trace {
     }
 
     #[inline]
-    fn row(&mut self, schema: SchemaId, thread: ThreadIndex, cpu: u32, stack: Option<NodeId>) -> Row {
+    pub fn row(&mut self, schema: SchemaId, thread: ThreadIndex, cpu: u32, stack: Option<NodeId>) -> Row {
         let stack = stack.map(|node| self.stacks.define(node, &mut self.encoder)).unwrap_or_default();
         Row { schema, time: self.now, thread, cpu, stack }
     }

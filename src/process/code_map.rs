@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Mapping, RangeMap};
 use crate::model::{JitMethod, Timestamp};
@@ -21,12 +21,18 @@ pub struct LoadedMethod {
     pub loaded: Timestamp,
 }
 
+struct Module {
+    assembly: u64,
+    path: Arc<str>,
+}
+
 #[derive(Default)]
 pub struct CodeMap {
     /// Shared with forked children until either changes it.
     mappings: Arc<RangeMap<Arc<Mapping>>>,
     methods: RangeMap<Box<LoadedMethod>>,
-    modules: FxHashMap<u64, Arc<str>>,
+    modules: FxHashMap<u64, Module>,
+    collectible_assemblies: FxHashSet<u64>,
 }
 
 impl CodeMap {
@@ -47,7 +53,13 @@ impl CodeMap {
     }
 
     pub fn module_path(&self, id: u64) -> Option<&Arc<str>> {
-        self.modules.get(&id)
+        self.modules.get(&id).map(|module| &module.path)
+    }
+
+    /// Whether the runtime may free the method's code, and put another method there.
+    pub fn is_collectible(&self, method: &JitMethod) -> bool {
+        let module = self.modules.get(&method.module_id);
+        method.is_dynamic || module.is_some_and(|module| self.collectible_assemblies.contains(&module.assembly))
     }
 
     pub fn map(&mut self, mapping: Mapping) -> Vec<Range<u64>> {
@@ -102,21 +114,32 @@ impl CodeMap {
         self.methods.remove_overlapping(&(start..start.saturating_add(1))).into_iter().map(|it| it.0).collect()
     }
 
-    pub fn unload_dynamic_methods(&mut self) -> Vec<Range<u64>> {
+    pub fn unload_collectible_methods(&mut self) -> Vec<Range<u64>> {
         let all = 0..u64::MAX;
-        let dynamic = self.methods.overlapping(&all).filter(|(_, loaded)| loaded.method.is_dynamic);
-        let starts: Vec<u64> = dynamic.map(|(range, _)| range.start).collect();
+        let collectible = self.methods.overlapping(&all).filter(|(_, loaded)| self.is_collectible(&loaded.method));
+        let starts: Vec<u64> = collectible.map(|(range, _)| range.start).collect();
         starts.into_iter().flat_map(|start| self.unload_method(start)).collect()
     }
 
-    pub fn load_module(&mut self, id: u64, path: &str) {
+    pub fn load_module(&mut self, id: u64, assembly: u64, path: Arc<str>) {
         if self.modules.len() < MAX_MODULES {
-            self.modules.insert(id, path.into());
+            self.modules.insert(id, Module { assembly, path });
         }
     }
 
+    pub fn load_assembly(&mut self, id: u64, is_collectible: bool) {
+        if !is_collectible {
+            self.collectible_assemblies.remove(&id);
+        } else if self.collectible_assemblies.len() < MAX_MODULES {
+            self.collectible_assemblies.insert(id);
+        }
+    }
+
+    /// An assembly has one module, and goes with it.
     pub fn unload_module(&mut self, id: u64) {
-        self.modules.remove(&id);
+        if let Some(module) = self.modules.remove(&id) {
+            self.collectible_assemblies.remove(&module.assembly);
+        }
     }
 }
 
@@ -143,6 +166,18 @@ mod tests {
         code.map_in_gap(library("other.so", 300..400));
         assert!(code.mapping(150).is_none());
         assert_eq!(&*code.mapping(350).unwrap().path, "other.so");
+    }
+
+    #[test]
+    fn only_methods_that_cannot_be_freed_outlast_a_runtime_that_broke_off() {
+        let mut code = CodeMap::default();
+        for (id, is_dynamic, is_collectible) in [(1, false, false), (2, true, false), (3, false, true)] {
+            code.load_method(JitMethod { module_id: id, is_dynamic, ..method("m", id * 100) }, Timestamp(1));
+            code.load_module(id, 10 + id, "m.dll".into());
+            code.load_assembly(10 + id, is_collectible);
+        }
+        assert_eq!(code.unload_collectible_methods(), [300..332, 200..232]);
+        assert!(code.method(100).is_some());
     }
 
     #[test]

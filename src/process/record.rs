@@ -42,6 +42,11 @@ impl Record {
             }
     }
 
+    /// Whether it is a sample, a wait or an event, rather than a fact that explains them.
+    pub fn is_row(&self) -> bool {
+        self.is_sample() || matches!(self.body, Body::Event(_))
+    }
+
     /// Whether it is from the sampler: a CPU sample or a wait.
     pub fn is_sample(&self) -> bool {
         matches!(self.body, Body::Packed(_) | Body::Sample(_) | Body::WaitEnded(_))
@@ -180,11 +185,16 @@ pub enum RuntimeChange {
     },
     ModuleLoaded {
         id: u64,
-        path: String,
+        assembly: u64,
+        path: Arc<str>,
+    },
+    AssemblyLoaded {
+        id: u64,
+        is_collectible: bool,
     },
     ModuleUnloaded {
         id: u64,
     },
-    /// The runtime died with events unsent, so from here on a dynamic method's address may hold its successor.
+    /// The runtime died with events unsent, so from here on a collectible method's address may hold its successor.
     BrokeOff,
 }

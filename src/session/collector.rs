@@ -203,6 +203,7 @@ impl Collector {
     }
 
     fn send(&mut self, time: Timestamp) {
+        self.runtimes.iter_mut().for_each(Runtimes::keep_vigil);
         let tracker = &mut self.sources.tracker;
         let event_room = EVENT_BUDGET.saturating_sub(self.gauges.event_backlog.load(Relaxed));
         let (mut load, mut shed) = (Load::default(), 0);

@@ -20,15 +20,15 @@ const SPACE_CHECK_PERIOD: Duration = Duration::from_secs(1);
 const SYNC_PERIOD: Duration = Duration::from_secs(5);
 
 enum Job {
-    Append(Vec<u8>),
+    Append { blocks: Vec<u8>, draft: Vec<u8> },
     NextFile,
 }
 
 pub struct DiskQueue(SyncSender<Job>);
 
 impl Sink for DiskQueue {
-    fn append(&mut self, blocks: Vec<u8>) {
-        let _ = self.0.send(Job::Append(blocks));
+    fn append(&mut self, blocks: Vec<u8>, draft: Vec<u8>) {
+        let _ = self.0.send(Job::Append { blocks, draft });
     }
 
     fn start_next_file(&mut self) {
@@ -120,7 +120,9 @@ impl Writer {
 
     fn perform(&mut self, job: Job) -> Result<(), String> {
         match job {
-            Job::Append(blocks) => self.file.append(blocks).map_err(|error| write_error(&self.path, &error)),
+            Job::Append { blocks, draft } => {
+                self.file.append(blocks, draft).map_err(|error| write_error(&self.path, &error))
+            }
             Job::NextFile => {
                 self.sync(false);
                 let (file, path) = self.output.create().map_err(|error| error.to_string())?;

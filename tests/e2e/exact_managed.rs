@@ -125,3 +125,25 @@ fn a_self_contained_single_file_app_is_named_from_its_bundle() {
         assert_precompiled_code_is_named(&mut cmd!["bundle/Exact", interop_library()]);
     });
 }
+
+/// A killed runtime never tells of the code that it freed and compiled last.
+#[test]
+fn the_last_moments_of_a_killed_runtime_get_no_wrong_name() {
+    isolated(|| {
+        let (app, mut pids) = (managed("Turnover", 10), Vec::new());
+        let mut recording = Recording::start(ALL_CPU);
+        for kind in ["dynamic", "assembly"].repeat(3) {
+            let workload = Process::ready(app.command([kind]).env("DOTNET_EnableWriteXorExecute", "0"));
+            workload.run_for(0.7);
+            pids.push(workload.pid());
+        }
+        let trace = recording.stop();
+
+        let calls = ["Main > CallsApple > Apple", "Main > CallsPear > Pear"];
+        let graph = CallGraph::new(&["Turnover.", "Fruit.", "dynamicClass."], &calls, &[]);
+        for samples in pids.into_iter().map(|pid| trace.samples(pid)) {
+            graph.assert_no_wrong_frame(&samples);
+            assert_within("samples in collectible code", samples.through(&["CallsPear", ".Pear("]).len(), 10..);
+        }
+    });
+}

@@ -98,3 +98,20 @@ fn a_cgroup_includes_its_descendants_and_those_who_join_later() {
         }
     });
 }
+
+#[test]
+fn a_process_that_is_sampled_before_it_is_found_in_the_cgroup_has_whole_stacks() {
+    isolated(|| {
+        let (group, joiner) = (Cgroup::new("service"), busy());
+        let mut recording = Recording::start(args!["--cgroup", group.path]);
+        // The next batch then holds both its first samples and the look at the members.
+        recording.signal(Signal::SIGSTOP);
+        sleep(1.0);
+        group.add(joiner.pid());
+        joiner.run_for(0.3);
+        recording.signal(Signal::SIGCONT);
+        joiner.run_for(0.3);
+
+        assert_busy_recorded(&recording.stop(), joiner.pid(), 0.6);
+    });
+}

@@ -55,7 +55,7 @@ fn many_short_waits_are_thinned_and_keep_their_weight() {
 fn waiting_for_a_cpu_is_told_from_being_blocked() {
     isolated(|| {
         let rivals = [0, 1].map(|_| Process::ready(cmd!["taskset", "-c", 0, native("busy.c")]));
-        let sleeper = Process::spawn(cmd!["sleep", 600]);
+        let sleeper = sleeper();
         let mut recording = Recording::start(args!["--all", "--profile", "thread-time,cpu-sampling"]);
         rivals[0].run_for(0.7);
         let trace = recording.stop();
@@ -94,7 +94,7 @@ fn managed_threads_that_never_wake_are_in_every_rotated_file() {
 fn waits_are_recorded_on_the_guest_s_older_kernel() {
     in_guest(|| {
         let workload = Process::ready(cmd![native("ping_pong.c"), 3_000_000].current_dir("/tmp"));
-        let sleeper = Process::spawn(cmd!["sleep", 600]);
+        let sleeper = sleeper();
         let trace = Recording::start(args!["--all", "--profile", "thread-time", "--duration", "2s"]).finish(0);
         assert_within(
             "naps",
@@ -103,4 +103,70 @@ fn waits_are_recorded_on_the_guest_s_older_kernel() {
         );
         assert_eq!(trace.named(CSWITCH).of(sleeper.pid()).through(&["__libc_start_main", "nanosleep"]).len(), 1);
     });
+}
+
+/// strace kills it as it is about to make its nth write, so every step of replacing a draft has its turn.
+#[test]
+fn a_kill_at_any_write_keeps_the_waits_that_are_going_on() {
+    isolated(|| {
+        let (sleeper, napper) = (sleeper(), Process::ready(cmd![native("ping_pong.c"), 5_000_000]));
+        let paths = Vec::from_iter((15..19).map(|write| format!("{write}.nettrace")));
+        let kill_at = |(write, path): (u32, &String)| {
+            let inject = format!("inject=pwrite64:signal=KILL:when={write}");
+            let mut strace = cmd!["strace", "-f", "-o", "/dev/null", "-e", "trace=pwrite64", "-e", inject];
+            strace.args(args![ucollect_path(), "-p", sleeper.pid(), "-p", napper.pid()]);
+            Process::spawn(strace.args(["--profile", "thread-time", "-o", path]))
+        };
+        for mut recorder in Vec::from_iter((15..).zip(&paths).map(kill_at)) {
+            assert_eq!(recorder.wait(), 137);
+        }
+
+        for (trace, path) in Trace::read_all(&paths).iter().zip(&paths) {
+            assert_one_long_sleep(trace, &sleeper, 0.3);
+            assert_contains(&run(ucollect(["report", path, "blocked"])).success(), "sleep");
+        }
+    });
+}
+
+#[test]
+fn a_recording_that_reaches_its_size_limit_keeps_the_waits_that_are_going_on() {
+    isolated(|| {
+        let (sleeper, _busy) = (sleeper(), Process::ready(cmd![native("ping_pong.c"), 5000]));
+        let trace = Recording::start(["--all", "--profile", "thread-time", "--max-size", "128KiB"]).finish(0);
+        assert_one_long_sleep(&trace, &sleeper, 0.0);
+        assert_within("bytes", std::fs::metadata("out.nettrace").unwrap().len(), ..=128 << 10);
+    });
+}
+
+#[test]
+fn thousands_of_sleepers_do_not_make_the_file_grow() {
+    isolated_alone(|| {
+        let _crowd = Process::ready(cmd![native("crowd.c"), 4500, 0]);
+        let _napper = Process::ready(cmd![native("ping_pong.c"), 50_000_000]);
+        let mut recording = Recording::start(["--all", "--profile", "thread-time"]);
+        let size = || std::fs::metadata("out.nettrace").unwrap().len();
+        let has_crowd = || run(ucollect(["report", "out.nettrace", "blocked"])).stdout.contains("crowd");
+        wait_until("the sleepers are in the file", has_crowd);
+        sleep(2.0);
+        let before = size();
+        sleep(3.0);
+        recording.signal(Signal::SIGKILL);
+        recording.wait();
+        assert_within("growth", size() as f64 / before as f64, ..1.1);
+    });
+}
+
+fn sleeper() -> Process {
+    let sleeper = Process::spawn(cmd!["sleep", 600]);
+    let status = procfs::process::Process::new(sleeper.pid() as i32).unwrap();
+    wait_until("it sleeps", || status.stat().is_ok_and(|stat| stat.comm == "sleep" && stat.state == 'S'));
+    sleeper
+}
+
+#[track_caller]
+fn assert_one_long_sleep(trace: &Trace, sleeper: &Process, seconds: f64) {
+    let asleep = trace.named(CSWITCH).of(sleeper.pid());
+    assert_eq!((asleep.len(), trace.events_lost), (1, 0));
+    assert_within("seconds asleep", total(&asleep, 0) / 1e9, seconds..);
+    asleep.assert_share(&["__libc_start_main", "nanosleep"], 100.0..);
 }

@@ -4,7 +4,7 @@ use super::{percent, ranked, sum};
 use crate::analysis::{SampleKind, Trace};
 use crate::model::Loss;
 
-const LOSSES: [Loss; 7] = [
+const LOSSES: [Loss; 8] = [
     Loss::SampleRingFull,
     Loss::SamplesShed,
     Loss::SideBandRingFull,
@@ -12,6 +12,7 @@ const LOSSES: [Loss; 7] = [
     Loss::RuntimeBufferFull,
     Loss::EventsShed,
     Loss::Malformed,
+    Loss::WaitsPastMaxSize,
 ];
 const NOTABLE_CUT_PERCENT: f64 = 1.0;
 const NOTABLE_UNNAMED_PERCENT: f64 = 5.0;

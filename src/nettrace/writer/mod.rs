@@ -31,6 +31,14 @@ enum Block {
     Stack = 5,
     Thread = 6,
     LabelList = 8,
+    /// The format defines no such kind, and has readers skip what they do not know.
+    Skipped = 255,
+}
+
+impl Block {
+    fn header(self, size: usize) -> [u8; 4] {
+        ((self as u32) << 24 | size as u32).to_le_bytes()
+    }
 }
 
 pub struct Header {
@@ -57,6 +65,11 @@ pub struct Row {
     pub stack: StackId,
 }
 
+pub struct DraftRow {
+    pub row: Row,
+    pub payload: Vec<u8>,
+}
+
 /// What a compressed row need not repeat.
 #[derive(Default)]
 struct Previous {
@@ -67,7 +80,7 @@ struct Previous {
 }
 
 /// Numbered entries that wait for their block.
-#[derive(Default)]
+#[derive(Default, Clone)]
 struct Numbered {
     bytes: Vec<u8>,
     written: u32,
@@ -192,8 +205,8 @@ impl Encoder {
     }
 
     /// Whether the tables that readers keep in memory have grown enough for a sequence point.
-    pub fn wants_sequence_point(&self) -> bool {
-        self.sequences.len() > 4096 || self.labels.defined > 32_768
+    pub fn wants_sequence_point(&self, spare_threads: usize) -> bool {
+        self.sequences.len() > 4096 + spare_threads || self.labels.defined > 32_768
     }
 
     /// Ends the life of every thread index and stack id.
@@ -216,11 +229,28 @@ impl Encoder {
         self.taken + self.pending_bytes() as u64
     }
 
-    /// Returns all that was written since the last call, as whole blocks.
+    /// Returns the rows that were written since the last call, as whole blocks. Definitions wait for a row.
     pub fn take_batch(&mut self) -> Vec<u8> {
-        self.close_blocks();
+        if !self.events.is_empty() {
+            self.close_blocks();
+        }
         self.taken += self.blocks.len() as u64;
         std::mem::take(&mut self.blocks)
+    }
+
+    /// Returns blocks that may follow the batch just taken, as long as the next batch replaces them.
+    pub fn draft(&self, rows: &[DraftRow]) -> Vec<u8> {
+        let mut copy = Encoder {
+            taken: self.taken,
+            metadata: self.metadata.clone(),
+            threads: self.threads.clone(),
+            sequences: self.sequences.clone(),
+            stacks: self.stacks.clone(),
+            last_time: self.last_time,
+            ..Encoder::default()
+        };
+        rows.iter().for_each(|DraftRow { row, payload }| copy.write(*row, None, payload));
+        copy.take_batch()
     }
 
     fn advance_sequence(&mut self, thread: ThreadIndex, by: u32) -> u32 {
@@ -280,7 +310,7 @@ impl Encoder {
 /// Moves `body` into a block, unless it is empty.
 fn put_block(out: &mut Vec<u8>, kind: Block, header: &[u8], body: &mut Vec<u8>) {
     if !body.is_empty() {
-        out.extend(((kind as u32) << 24 | (header.len() + body.len()) as u32).to_le_bytes());
+        out.extend(kind.header(header.len() + body.len()));
         out.extend(header);
         out.append(body);
     }

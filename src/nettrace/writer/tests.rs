@@ -1,9 +1,10 @@
-use std::io::{Read, Seek};
+use std::cell::RefCell;
 use std::time::{Duration, UNIX_EPOCH};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::file::Storage;
 use super::*;
 use crate::model::{Field, FieldKind};
 use crate::nettrace::reader::{Block, Reader};
@@ -69,6 +70,36 @@ fn a_description_too_big_for_a_row_is_refused_whole() {
     assert_eq!(encoder.pending_bytes(), before);
 }
 
+/// The contents of a file after each step that a kill could be the end of.
+#[derive(Default)]
+struct History(RefCell<Vec<Vec<u8>>>);
+
+impl History {
+    fn step(&self, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut contents = self.0.borrow().last().cloned().unwrap_or_default();
+        change(&mut contents);
+        self.0.borrow_mut().push(contents);
+    }
+}
+
+impl Storage for History {
+    fn write(&self, bytes: &[u8], offset: u64) -> std::io::Result<()> {
+        let is_atomic = bytes.len() == 4 && offset.is_multiple_of(4);
+        for part in [&bytes[..if is_atomic { 4 } else { bytes.len() / 2 }], bytes] {
+            self.step(|contents| {
+                let end = offset as usize + part.len();
+                contents.resize(contents.len().max(end), 0);
+                contents[offset as usize..end].copy_from_slice(part);
+            });
+        }
+        Ok(())
+    }
+
+    fn cut(&self, size: u64) {
+        self.step(|contents| contents.truncate(size as usize));
+    }
+}
+
 fn any_row() -> impl Strategy<Value = (Seen, u8)> {
     let stack = prop::collection::vec(any::<u64>(), 0..4);
     let payload = prop::collection::vec(any::<u8>(), 0..6);
@@ -83,29 +114,46 @@ fn any_row() -> impl Strategy<Value = (Seen, u8)> {
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, cases: 64, ..Default::default() })]
 
-    /// After every batch, the file on disk is whole and holds exactly the rows so far.
+    /// Some rows are drafts. At every step the file is whole, with the rows and the draft of one batch or the next.
     #[test]
-    fn the_file_holds_every_row_after_each_batch(rows in prop::collection::vec(any_row(), 1..60)) {
+    fn the_file_holds_every_row_at_each_step(rows in prop::collection::vec((any_row(), any::<bool>()), 1..60)) {
         let (mut encoder, schema) = encoder();
-        let mut file = TraceFile::new(tempfile::tempfile().unwrap());
-        let (mut threads, mut expected, mut time) = (FxHashMap::default(), Vec::new(), 0);
-        for (seen, then) in rows {
+        let mut file = TraceFile::new(History::default());
+        let first = Row { schema, thread: encoder.define_thread(Pid(9), Tid(9), ""), ..Default::default() };
+        encoder.write(first, None, &[]);
+        file.append(encoder.take_batch(), Vec::new()).unwrap();
+        let mut before = read(file.file().0.borrow().last().unwrap()).0;
+        let (mut threads, mut kept, mut drafted, mut time) = (FxHashMap::default(), before.clone(), Vec::new(), 0);
+        for ((seen, then), is_draft) in rows {
             time += seen.time;
             let thread = *threads.entry(seen.tid).or_insert_with(|| encoder.define_thread(Pid(9), Tid(seen.tid), "t"));
             let stack = if seen.stack.is_empty() { StackId::default() } else { encoder.define_stack(seen.stack.iter().copied()) };
-            encoder.write(Row { schema, time: Timestamp(time), thread, cpu: seen.cpu, stack }, Some(&seen.activity), &seen.payload);
-            expected.push(Seen { time, ..seen });
-            if then == 0 {
+            let row = Row { schema, time: Timestamp(time), thread, cpu: seen.cpu, stack };
+            if is_draft {
+                drafted.push((row, Seen { activity: Activity::default(), ..seen }));
+            } else {
+                encoder.write(row, Some(&seen.activity), &seen.payload);
+                kept.push(Seen { time, ..seen });
+            }
+            if then == 0 && !is_draft {
                 encoder.sequence_point();
                 threads.clear();
+                drafted.clear();
             }
             if then < 4 {
-                file.append(encoder.take_batch()).unwrap();
-                prop_assert_eq!(file.size() % 4, 0);
-                let mut bytes = Vec::new();
-                file.file().rewind().unwrap();
-                file.file().read_to_end(&mut bytes).unwrap();
-                prop_assert_eq!(read(&bytes), (expected.clone(), 0));
+                let steps_before = file.file().0.borrow().len();
+                let batch = encoder.take_batch();
+                let at_end = |(row, seen): &(Row, Seen)| DraftRow { row: Row { time: Timestamp(time), ..*row }, payload: seen.payload.clone() };
+                let draft = encoder.draft(&Vec::from_iter(drafted.iter().map(at_end)));
+                file.append(batch, draft).unwrap();
+                let after: Vec<_> = kept.iter().cloned().chain(drafted.drain(..).map(|(_, seen)| Seen { time, ..seen })).collect();
+                let history = file.file().0.borrow();
+                for (rows, lost) in history[steps_before..].iter().map(|contents| read(contents)) {
+                    prop_assert!(lost == 0 && (rows == before || rows == after));
+                }
+                prop_assert_eq!(&read(history.last().unwrap()).0, &after);
+                prop_assert_eq!(history.last().unwrap().len() as u64, file.size());
+                before = after;
             }
         }
     }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, openat2};
@@ -10,10 +9,8 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::{Check, sysctl};
 use crate::sys::lockdown::Lockdown;
+use crate::sys::own_process::is_in_first_pid_namespace;
 use crate::sys::perf::online_cpus;
-
-/// The inode of the first PID namespace, which is the same on every host.
-const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub fn kernel() -> Check {
     missing_system_calls().unwrap_or_else(|| {
@@ -51,7 +48,7 @@ pub fn processes() -> Check {
         let detail = "/proc is not mounted, or belongs to another PID namespace";
         return Check::fail(ID, detail, "mount -t proc proc /proc, or give unshare --mount-proc");
     }
-    if std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != HOST_PID_NAMESPACE) {
+    if !is_in_first_pid_namespace() {
         return Check::ok(ID, "this PID namespace and those nested in it; processes outside cannot be seen");
     }
     Check::ok(ID, "every process of the host")

@@ -14,6 +14,7 @@ mod summary;
 mod survey;
 mod thread_ids;
 mod user_events;
+mod vigil;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -33,6 +34,7 @@ pub use summary::RuntimeSummary;
 use summary::Tally;
 pub use survey::{SurveyedRuntime, survey};
 use user_events::Drain;
+use vigil::Vigil;
 
 /// A process that has said nothing for this long is not waited for.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -64,6 +66,7 @@ pub struct Runtimes {
     /// Also of processes that have ended, while their streams are being read.
     workers: Vec<(Arc<Link>, JoinHandle<()>)>,
     drain: Option<Drain>,
+    vigil: Vigil,
 }
 
 impl Runtimes {
@@ -72,7 +75,13 @@ impl Runtimes {
         let tally = Arc::new(Tally::default());
         let (plan, drain) = Plan::prepare(&options, &inbox, &tally)?;
         let shared = Shared { plan, rundowns: options.rundown.then(rundown::Gate::default), inbox, tally };
-        Ok(Runtimes { shared: Arc::new(shared), living: FxHashMap::default(), workers: Vec::new(), drain })
+        Ok(Runtimes {
+            shared: Arc::new(shared),
+            living: FxHashMap::default(),
+            workers: Vec::new(),
+            drain,
+            vigil: Vigil::new(),
+        })
     }
 
     /// Starts attaching to a process, unless that has been done. Its socket need not exist yet.
@@ -101,6 +110,11 @@ impl Runtimes {
         }
     }
 
+    /// Shows that we are running. Call it at least once a second.
+    pub fn keep_vigil(&mut self) {
+        self.vigil.renew(!self.living.is_empty());
+    }
+
     /// Whether every attach is done, or has fallen silent.
     pub fn is_settled(&self) -> bool {
         self.living.values().all(|link| link.is_settled())
@@ -110,18 +124,29 @@ impl Runtimes {
     pub fn stop(mut self, give_up: &dyn Fn() -> bool) -> RuntimeSummary {
         self.living.values().for_each(|link| link.stop());
         let all_are_silent = |runtimes: &Runtimes| runtimes.workers.iter().all(|(link, _)| link.silence() > SILENCE);
-        self.wait_for_workers(LONGEST_STOP, |runtimes| give_up() || all_are_silent(runtimes));
+        let mut has_given_up = false;
+        self.wait_for_workers(LONGEST_STOP, |runtimes| {
+            has_given_up = give_up();
+            has_given_up || all_are_silent(runtimes)
+        });
         self.workers.iter().for_each(|(link, _)| link.abandon());
         self.wait_for_workers(LAST_WORDS, |_| false);
         if let Some(drain) = self.drain.take() {
             drain.finish();
         }
-        self.shared.tally.summary(self.shared.plan.providers())
+        let mut summary = self.shared.tally.summary(self.shared.plan.providers());
+        summary.notes.extend(has_given_up.then(|| "a second signal cut the wait for the runtimes short".to_owned()));
+        summary.notes.extend(self.vigil.has_expired.then(|| {
+            let seconds = vigil::LONGEST_PAUSE.as_secs();
+            format!("ucollect was held up; if stopped, it continues within {seconds} s, as runtimes wait for it")
+        }));
+        summary
     }
 
-    fn wait_for_workers(&mut self, limit: Duration, is_hopeless: impl Fn(&Runtimes) -> bool) {
+    fn wait_for_workers(&mut self, limit: Duration, mut is_hopeless: impl FnMut(&Runtimes) -> bool) {
         let deadline = Instant::now() + limit;
         loop {
+            self.keep_vigil();
             self.workers.retain(|(_, worker)| !worker.is_finished());
             if self.workers.is_empty() || is_hopeless(self) || Instant::now() > deadline {
                 return;
@@ -131,6 +156,7 @@ impl Runtimes {
     }
 
     fn link_to(&mut self, pid: Pid) -> &Link {
+        self.vigil.renew(true);
         self.living.entry(pid).or_insert_with(|| {
             let link = Arc::new(Link::new(pid));
             self.shared.post(pid, RuntimeChange::Attaching);

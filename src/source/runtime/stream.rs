@@ -181,7 +181,10 @@ fn code_change(event: &reader::Event<'_>) -> Option<RuntimeChange> {
         CodeEvent::MethodLoaded(method) => RuntimeChange::MethodLoaded(Box::new(method)),
         CodeEvent::PrecompiledMethod(_) => return None,
         CodeEvent::MethodUnloaded { start } => RuntimeChange::MethodUnloaded { start },
-        CodeEvent::ModuleLoaded { id, path } => RuntimeChange::ModuleLoaded { id, path },
+        CodeEvent::ModuleLoaded { id, assembly, path } => {
+            RuntimeChange::ModuleLoaded { id, assembly, path: path.into() }
+        }
+        CodeEvent::AssemblyLoaded { id, is_collectible } => RuntimeChange::AssemblyLoaded { id, is_collectible },
         CodeEvent::ModuleUnloaded { id } => RuntimeChange::ModuleUnloaded { id },
     })
 }

@@ -87,10 +87,10 @@ fn in_a_flood_received_and_lost_add_up_and_names_survive() {
         let mut emitter = Process::ready(managed("Emitter", 10).command(args![SENT]));
         let mut recording =
             record_all(&["--profile", "cpu-sampling", "--providers", "Emitter", "--transport", "socket"]);
-        // While the recorder is stopped the runtime's buffer must overflow, and the target must not wait.
-        recording.signal(Signal::SIGSTOP);
-        perform("flood", [&mut emitter]);
-        recording.signal(Signal::SIGCONT);
+        let freezer = Cgroup::new("recorder");
+        freezer.add(recording.pid());
+        // While the recorder is frozen the runtime's buffer must overflow, and the target must not wait.
+        freezer.while_frozen(|| perform("flood", [&mut emitter]));
         perform("late", [&mut emitter]);
         let trace = recording.stop();
 

@@ -72,3 +72,55 @@ fn a_rundown_takes_half_of_the_free_memory_at_most() {
         assert_within("MiB that a rundown of 24 MB took", peak_mib(emitter.pid()) - before, ..15);
     });
 }
+
+#[test]
+fn a_stopped_recorder_does_not_keep_a_runtime_from_exiting() {
+    isolated(|| {
+        let mut emitter = Process::ready(managed("Emitter", 10).command(args![50_000]));
+        let mut recording = record_all(&["--providers", "Emitter", "--transport", "socket"]);
+        wait_until("the sessions run", || open_sessions(emitter.pid()) >= 2);
+        recording.signal(Signal::SIGSTOP);
+        perform("flood", [&mut emitter]);
+        sh("touch do-exit");
+
+        assert_eq!(emitter.wait(), 42);
+        assert_contains(&recording.stop().notes(), "ucollect was held up");
+    });
+}
+
+/// Starts recorders until one has been stopped in the middle of its rundown.
+fn stop_during_rundown(emitter: &Process) -> Process {
+    // The names have one socket, and the rundown two: its stream, and the request that ends it.
+    let is_in_rundown = || open_sessions(emitter.pid()) >= 3;
+    loop {
+        wait_until("no session runs", || open_sessions(emitter.pid()) == 0);
+        let flags = args!["--force", "-o", "t", "-p", emitter.pid(), "--profile", "cpu-sampling"];
+        let mut recorder = Process::spawn(ucollect(flags));
+        wait_until("the rundown has begun or ended", || is_in_rundown() || recorder.output().contains("Recording"));
+        recorder.signal(Signal::SIGSTOP);
+        if is_in_rundown() {
+            return recorder;
+        }
+        recorder.signal(Signal::SIGCONT);
+        recorder.signal(Signal::SIGINT);
+        recorder.wait();
+    }
+}
+
+#[test]
+fn a_runtime_goes_on_when_the_recorder_is_stopped_or_killed_during_its_rundown() {
+    isolated(|| {
+        let mut emitter = emitter(10);
+        perform("compile", [&mut emitter]);
+        let stopped = stop_during_rundown(&emitter);
+        perform("late", [&mut emitter]);
+        let mut recording = Recording::adopt(stopped, "t");
+        wait_until("the rundown has ended", || open_sessions(emitter.pid()) == 1);
+        perform("spin", [&mut emitter]);
+        assert_named_by_rundown(&recording.stop(), emitter.pid());
+
+        drop(stop_during_rundown(&emitter));
+        sh("touch do-exit");
+        assert_eq!(emitter.wait(), 42);
+    });
+}

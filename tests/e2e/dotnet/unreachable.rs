@@ -1,7 +1,7 @@
 //! Processes that give no names or events. Each is explained, and costs the others nothing.
 
-use std::io::Read;
-use std::os::unix::net::UnixListener;
+use std::io::{Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use super::*;
 
@@ -93,5 +93,24 @@ fn frozen_processes_delay_nobody_and_one_that_thaws_is_attached_late() {
             process.signal(Signal::SIGCONT);
             assert_eq!(process.wait(), 42);
         }
+    });
+}
+
+#[test]
+fn a_second_interrupt_gives_up_on_a_runtime_that_is_slow_to_stop() {
+    isolated(|| {
+        let mut emitter = emitter(10);
+        let mut recording = record_all(&[&EVENTS[..], &["--transport", "socket"]].concat());
+        perform("spin", [&mut emitter]);
+        // One thread serves every client, and this one sends half a header. The runtime's streams go on.
+        let mut other_tool = UnixStream::connect(socket_of(emitter.pid())).unwrap();
+        other_tool.write_all(b"DOTNET").unwrap();
+        recording.signal(Signal::SIGINT);
+        // Two of a kind could merge into one.
+        recording.signal(Signal::SIGTERM);
+        let trace = recording.finish(0);
+
+        assert_named_by_rundown(&trace, emitter.pid());
+        assert_contains(&trace.notes(), "a second signal cut the wait for the runtimes short");
     });
 }

@@ -85,16 +85,16 @@ fn a_full_ring_is_counted_and_events_outlive_their_lost_descriptions() {
         let flags = ["--providers", "Emitter", "--clrevents", "exception", "--clreventlevel", "error"];
         let mut recording = record_all(&[&flags[..], &["--buffer-size", "256KiB", "--rundown", "false"]].concat());
         wait_until("the sessions run", || open_sessions(pid) == 2);
-        recording.signal(Signal::SIGSTOP);
-        ["flood", "first"].into_iter().for_each(|action| perform(action, [&mut outer]));
-        recording.signal(Signal::SIGCONT);
+        let freezer = Cgroup::new("recorder");
+        freezer.add(recording.pid());
+        freezer.while_frozen(|| ["flood", "first"].into_iter().for_each(|action| perform(action, [&mut outer])));
         sleep(1.0);
         perform("second", [&mut outer]);
         // No record follows this last loss, so no ring can tell of it.
-        recording.signal(Signal::SIGSTOP);
-        perform("refill", [&mut outer]);
-        recording.signal(Signal::SIGINT);
-        recording.signal(Signal::SIGCONT);
+        freezer.while_frozen(|| {
+            perform("refill", [&mut outer]);
+            recording.signal(Signal::SIGINT);
+        });
         let trace = recording.finish(0);
 
         let numbered = trace.named("Emitter/Numbered").of(pid).on_thread(pid);

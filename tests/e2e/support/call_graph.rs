@@ -50,10 +50,15 @@ impl CallGraph {
         is_rooted && frames.windows(2).all(is_call)
     }
 
+    #[track_caller]
+    pub fn assert_no_wrong_frame(&self, samples: &Events) {
+        samples.assert_percent("possible", |stack| self.allows(stack), 100.0..);
+    }
+
     /// Asserts that no frame is wrong, that 99.5% of stacks are whole, and that every common chain is among them.
     #[track_caller]
     pub fn assert_exact(&self, samples: &Events) {
-        samples.assert_percent("possible", |stack| self.allows(stack), 100.0..);
+        self.assert_no_wrong_frame(samples);
         samples.assert_percent("whole", |stack| !is_cut(stack) && !self.own_frames(stack).is_empty(), 99.5..);
         for chain in &self.chains {
             let has_chain = |stack| {

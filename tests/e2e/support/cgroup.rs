@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{cmd, run, sandbox, sleep};
+use super::{cmd, run, sandbox, sleep, wait_until};
 
 /// A new cgroup v2 group. Dropping it kills its processes and removes it.
 pub struct Cgroup {
@@ -14,19 +14,29 @@ impl Cgroup {
     pub fn new(name: &str) -> Cgroup {
         let mounts = run(cmd!["findmnt", "--noheadings", "--types", "cgroup2", "--output", "TARGET"]).success();
         let root = Path::new(mounts.lines().next().unwrap().trim());
-        let path = root.join(format!("{}-{name}", sandbox::folder().file_name().unwrap().display()));
-        fs::create_dir(&path).unwrap();
-        Cgroup { path }
+        Cgroup::at(root.join(format!("{}-{name}", sandbox::folder().file_name().unwrap().display())))
     }
 
     pub fn child(&self, name: &str) -> Cgroup {
-        let path = self.path.join(name);
+        Cgroup::at(self.path.join(name))
+    }
+
+    fn at(path: PathBuf) -> Cgroup {
         fs::create_dir(&path).unwrap();
         Cgroup { path }
     }
 
     pub fn add(&self, pid: u32) {
         self.set("cgroup.procs", &pid.to_string());
+    }
+
+    /// Unlike SIGSTOP, this holds ucollect for as long as the test likes.
+    pub fn while_frozen(&self, body: impl FnOnce()) {
+        self.set("cgroup.freeze", "1");
+        let is_frozen = || fs::read_to_string(self.path.join("cgroup.events")).unwrap().contains("frozen 1");
+        wait_until("the group is frozen", is_frozen);
+        body();
+        self.set("cgroup.freeze", "0");
     }
 
     #[track_caller]

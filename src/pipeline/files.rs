@@ -1,0 +1,154 @@
+//! When the rows go to disk, and when one file ends and the next begins.
+
+use std::time::Duration;
+
+use super::Options;
+use super::state::State;
+use super::trace::Trace;
+use crate::model::Timestamp;
+use crate::nettrace::writer::Header;
+use crate::sys::clock;
+
+/// Room for the largest row and for the closing counts.
+const CLOSING_BYTES: u64 = 256 << 10;
+
+/// Where the bytes go.
+pub trait Sink {
+    /// `blocks` and `draft` are whole, and leave the file valid. The next call replaces `draft`.
+    fn append(&mut self, blocks: Vec<u8>, draft: Vec<u8>);
+    fn start_next_file(&mut self);
+}
+
+pub struct Files<S> {
+    sink: S,
+    options: Options,
+    next_rotation: Option<Timestamp>,
+    earlier_bytes: u64,
+    /// The size of the draft that the open file ends in.
+    draft_bytes: u64,
+    /// The last file has reached `--max-size`.
+    pub is_full: bool,
+    /// The last file has its last waits.
+    is_ending: bool,
+}
+
+impl<S: Sink> Files<S> {
+    /// Begins the first file.
+    pub fn begin(options: Options, mut sink: S) -> (Files<S>, Trace) {
+        let mut trace = Trace::new(&header(&options, options.start), 0);
+        // TraceEvent refuses a file with no rows.
+        trace.write_count("files.earlier", 0);
+        sink.append(trace.encoder.take_batch(), Vec::new());
+        (
+            Files {
+                sink,
+                options,
+                next_rotation: None,
+                earlier_bytes: 0,
+                draft_bytes: 0,
+                is_full: false,
+                is_ending: false,
+            },
+            trace,
+        )
+    }
+
+    pub fn rotate_from(&mut self, time: Timestamp) {
+        self.next_rotation = self.options.rotate.map(|period| time + period);
+    }
+
+    pub fn rotate_only_before(&mut self, time: Timestamp) {
+        self.next_rotation = self.next_rotation.filter(|&next| next < time);
+    }
+
+    pub fn total_bytes(&self, trace: &Trace) -> u64 {
+        self.earlier_bytes + trace.encoder.total_bytes() + 4
+    }
+
+    #[inline]
+    pub fn rotate_if_due(&mut self, time: Timestamp, state: &mut State) {
+        if let Some(due) = self.next_rotation.filter(|&due| time >= due) {
+            self.start_next(due, state);
+            // After a long stall, the periods that it covered get no empty files.
+            let period = self.options.rotate.unwrap_or(Duration::MAX);
+            self.next_rotation =
+                std::iter::successors(Some(due), |&next| Some(next + period)).find(|&next| next > time);
+        }
+    }
+
+    /// Ends a file that has reached `--max-size`. A small one keeps only a share of itself free.
+    #[inline]
+    pub fn end_if_large(&mut self, state: &mut State) {
+        let Some(max) = self.options.max_size.filter(|_| !self.is_full) else { return };
+        // A draft is there twice while it is being replaced.
+        let reserve = CLOSING_BYTES.min(max / 4) + (2 * self.draft_bytes).min(max / 4);
+        if state.trace.encoder.total_bytes() + reserve < max {
+        } else if self.options.rotate.is_some() {
+            self.start_next(state.trace.now, state);
+        } else {
+            self.end(state.trace.now, state);
+            self.is_full = true;
+        }
+    }
+
+    /// Ends the recording at `time`. Notes and late rows may still follow.
+    pub fn end(&mut self, time: Timestamp, state: &mut State) {
+        self.write_open_waits(time, state);
+        (self.is_ending, self.next_rotation) = (true, None);
+    }
+
+    /// A file ends with the waits that are still going on, as far as they have got.
+    fn write_open_waits(&self, time: Timestamp, state: &mut State) {
+        if !self.is_ending {
+            state.write_open_waits(
+                time,
+                self.options.max_size.map_or(u64::MAX, |max| max - CLOSING_BYTES.min(max / 4) / 2),
+            );
+        }
+    }
+
+    /// Hands over the rows so far. The waits that are going on follow as a draft, in case this is the last call.
+    pub fn commit(&mut self, state: &mut State) {
+        let open_waits = if self.is_ending { Vec::new() } else { state.open_waits() };
+        let blocks = take_batch(state);
+        let draft = if open_waits.is_empty() { Vec::new() } else { state.trace.encoder.draft(&open_waits) };
+        self.append(blocks, draft);
+    }
+
+    /// Hands over the last rows of a file.
+    pub fn close(&mut self, state: &mut State) {
+        state.write_late_names();
+        self.append(take_batch(state), Vec::new());
+    }
+
+    fn start_next(&mut self, time: Timestamp, state: &mut State) {
+        self.write_open_waits(time, state);
+        self.close(state);
+        self.earlier_bytes = self.total_bytes(&state.trace);
+        self.sink.start_next_file();
+        let mut trace = Trace::new(&header(&self.options, time), state.trace.epoch + 1);
+        trace.write_count("files.earlier", state.tally.files.into());
+        state.begin_file(trace);
+        self.append(take_batch(state), Vec::new());
+    }
+
+    fn append(&mut self, blocks: Vec<u8>, draft: Vec<u8>) {
+        let had_draft = std::mem::replace(&mut self.draft_bytes, draft.len() as u64) > 0;
+        if had_draft || !blocks.is_empty() || !draft.is_empty() {
+            self.sink.append(blocks, draft);
+        }
+    }
+}
+
+fn take_batch(State { tally, trace, .. }: &mut State) -> Vec<u8> {
+    tally.write(trace);
+    trace.encoder.take_batch()
+}
+
+/// The header holds whole milliseconds, so its start is moved back to one.
+fn header(options: &Options, start: Timestamp) -> Header {
+    let wall_time = clock::wall_time(start);
+    let spare = wall_time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().subsec_nanos() % 1_000_000;
+    let spare = Duration::from_nanos(spare.into());
+    Header { start: start - spare, wall_time: wall_time - spare, keys: options.header_keys.clone() }
+}

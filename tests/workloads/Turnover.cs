@@ -1,0 +1,61 @@
+// Runs collectible code, frees it, and runs code of another name in its place, many times a second.
+// Usage: Turnover dynamic|assembly
+using System.Reflection;
+using System.Reflection.Emit;
+using System.Runtime.CompilerServices;
+
+static class Turnover
+{
+    static bool isDynamic;
+
+    [MethodImpl(MethodImplOptions.NoOptimization)]
+    static void Main(string[] arguments)
+    {
+        isDynamic = arguments[0] == "dynamic";
+        for (int round = 0; ; round++)
+        {
+            if (round % 3 == 0) CallsApple(); else CallsPear();
+            // Code is freed a few collections after its last use.
+            for (int i = 0; i < 4; i++)
+            {
+                GC.Collect();
+                GC.WaitForPendingFinalizers();
+            }
+            if (round == 3) Console.WriteLine("ready");
+        }
+    }
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static long CallsApple() => Make("Apple")(10_000_000) + 1;
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static long CallsPear() => Make("Pear")(10_000_000) + 1;
+
+    static Func<long, long> Make(string name)
+    {
+        if (isDynamic)
+        {
+            var method = new DynamicMethod(name, typeof(long), [typeof(long)]);
+            EmitCountdown(method.GetILGenerator());
+            return method.CreateDelegate<Func<long, long>>();
+        }
+        var assembly = AssemblyBuilder.DefineDynamicAssembly(new AssemblyName("Fruit"), AssemblyBuilderAccess.RunAndCollect);
+        var type = assembly.DefineDynamicModule("Fruit").DefineType("Fruit");
+        EmitCountdown(type.DefineMethod(name, MethodAttributes.Public | MethodAttributes.Static, typeof(long), [typeof(long)]).GetILGenerator());
+        return type.CreateType().GetMethod(name).CreateDelegate<Func<long, long>>();
+    }
+
+    static void EmitCountdown(ILGenerator il)
+    {
+        Label again = il.DefineLabel();
+        il.MarkLabel(again);
+        il.Emit(OpCodes.Ldarg_0);
+        il.Emit(OpCodes.Ldc_I8, 1L);
+        il.Emit(OpCodes.Sub);
+        il.Emit(OpCodes.Dup);
+        il.Emit(OpCodes.Starg_S, (byte)0);
+        il.Emit(OpCodes.Brtrue, again);
+        il.Emit(OpCodes.Ldarg_0);
+        il.Emit(OpCodes.Ret);
+    }
+}
