@@ -103,7 +103,7 @@ fn event_over_the_socket() {
     isolated_alone(|| [8, 10].into_iter().for_each(|major| cost_of_an_event(major, &["socket"])));
 }
 
-/// Where this runs under emulation, only the ratio means anything.
+/// Under emulation, set `GUEST_ICOUNT=1`, and read instructions for nanoseconds.
 #[test]
 fn event_over_both_transports() {
     with_user_events(|| cost_of_an_event(10, &["socket", "user-events"]));

@@ -15,7 +15,7 @@ use crate::model::Pid;
 use crate::session::check::{Status, preflight};
 use crate::session::launch::Launch;
 use crate::session::{self, Observer, OutputPlan, Plan};
-use crate::source::runtime::Transport;
+use crate::source::runtime::{Rundown, Transport};
 use crate::source::sampler::SamplerKind;
 use crate::source::tracepoints::{ResolveError, Tracepoints};
 use crate::source::tracker::{Cgroup, Targets};
@@ -92,9 +92,10 @@ pub struct RecordArgs {
     #[arg(long, value_enum, ignore_case = true, default_value = "auto", help_heading = METHOD)]
     sampler: SamplerKind,
     /// Ask for the names of code compiled earlier; false skips the one step that can pause a target
-    #[arg(long, value_name = "true|false", default_value = "true", action = ArgAction::Set, ignore_case = true)]
+    /// [default: true, except for a process that keeps unloading assemblies]
+    #[arg(long, value_name = "true|false", action = ArgAction::Set, ignore_case = true)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true, help_heading = METHOD)]
-    rundown: bool,
+    rundown: Option<bool>,
     /// Another directory to look for debug files in; may repeat
     #[arg(long, value_name = "DIR", help_heading = METHOD)]
     symbols: Vec<PathBuf>,
@@ -225,7 +226,11 @@ impl RecordArgs {
             transport: self.transport,
             frequency: self.frequency,
             buffer_bytes: self.buffer_size,
-            rundown: self.rundown,
+            rundown: match self.rundown {
+                None => Rundown::IfSafe,
+                Some(true) => Rundown::Always,
+                Some(false) => Rundown::Never,
+            },
             symbol_dirs: self.symbols,
             with_inlines: self.inlines,
             duration: self.duration,

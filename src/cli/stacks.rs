@@ -18,7 +18,7 @@ use crate::dotnet::Selection;
 use crate::model::{Pid, plural, printable};
 use crate::pipeline::Gauges;
 use crate::session::{self, Observer, OutputPlan, Plan};
-use crate::source::runtime::Transport;
+use crate::source::runtime::{Rundown, Transport};
 use crate::source::sampler::SamplerKind;
 use crate::source::tracker::Targets;
 
@@ -64,7 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         transport: Transport::Socket,
         frequency: DEFAULT_FREQUENCY,
         buffer_bytes: None,
-        rundown: true,
+        rundown: Rundown::IfSafe,
         symbol_dirs: Vec::new(),
         with_inlines: false,
         duration: Some(LOOK),

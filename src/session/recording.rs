@@ -20,7 +20,7 @@ use crate::dotnet::Selection;
 use crate::model::Timestamp;
 use crate::pipeline::{self, Batch, Gauges, Pipeline, Tally};
 use crate::source::inbox::Inbox;
-use crate::source::runtime::{RuntimeOptions, RuntimeSummary, Runtimes, Transport};
+use crate::source::runtime::{Rundown, RuntimeOptions, RuntimeSummary, Runtimes, Transport};
 use crate::source::sampler::{Sampler, SamplerKind, SamplerOptions};
 use crate::source::side_band::SideBand;
 use crate::source::tracepoints::{Tracepoint, Tracepoints};
@@ -44,7 +44,7 @@ pub struct Plan {
     pub transport: Transport,
     pub frequency: u32,
     pub buffer_bytes: Option<usize>,
-    pub rundown: bool,
+    pub rundown: Rundown,
     pub symbol_dirs: Vec<PathBuf>,
     pub with_inlines: bool,
     pub duration: Option<Duration>,

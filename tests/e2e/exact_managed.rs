@@ -26,8 +26,15 @@ const COMMON: [&str; 17] = [
     "Main > CallsPears > CollectiblePear",
     "Main > Recurse > Recurse > Bottom > Spin",
 ];
-/// Runtimes differ in which frames are still there when a handler runs.
-const RARE: [&str; 4] = ["Throws ... CleansUp", "CleansUp ... CleansUp", "CleansUp ... Catches", "Catches ... Catches"];
+/// Runtimes differ in which frames are still there when a handler runs. .NET 10 inlines a method that has a
+/// `finally` into `UsesFramework`, which then calls that funclet.
+const RARE: [&str; 5] = [
+    "UsesFramework > UsesFramework",
+    "Throws ... CleansUp",
+    "CleansUp ... CleansUp",
+    "CleansUp ... Catches",
+    "Catches ... Catches",
+];
 const PREFIXES: [&str; 7] = [
     "Exact.",
     "Fruit.",
@@ -51,6 +58,7 @@ fn exact(major: u32) -> Command {
 fn assert_exact(command: &mut Command, tiers: &[&str]) -> Trace {
     let workload = Process::ready(command);
     let mut recording = Recording::start(args!["-p", workload.pid(), "--profile", "cpu-sampling", "--frequency", 2000]);
+    sh("touch go");
     workload.run_for(3.0);
     let trace = recording.stop();
 
@@ -130,12 +138,14 @@ fn a_self_contained_single_file_app_is_named_from_its_bundle() {
 #[test]
 fn the_last_moments_of_a_killed_runtime_get_no_wrong_name() {
     isolated(|| {
-        let (app, mut pids) = (managed("Turnover", 10), Vec::new());
-        let mut recording = Recording::start(ALL_CPU);
-        for kind in ["dynamic", "assembly"].repeat(3) {
-            let workload = Process::ready(app.command([kind]).env("DOTNET_EnableWriteXorExecute", "0"));
+        let app = managed("Turnover", 10);
+        let workloads = Vec::from_iter(
+            ["dynamic", "assembly"].repeat(3).into_iter().map(|kind| Process::ready(app.command([kind]))),
+        );
+        let (pids, mut recording) = (Vec::from_iter(workloads.iter().map(Process::pid)), Recording::start(ALL_CPU));
+        for workload in workloads {
+            sh(&format!("touch go-{}", workload.pid()));
             workload.run_for(0.7);
-            pids.push(workload.pid());
         }
         let trace = recording.stop();
 
@@ -143,6 +153,7 @@ fn the_last_moments_of_a_killed_runtime_get_no_wrong_name() {
         let graph = CallGraph::new(&["Turnover.", "Fruit.", "dynamicClass."], &calls, &[]);
         for samples in pids.into_iter().map(|pid| trace.samples(pid)) {
             graph.assert_no_wrong_frame(&samples);
+            samples.assert_percent("cut", is_cut, ..1.5);
             assert_within("samples in collectible code", samples.through(&["CallsPear", ".Pear("]).len(), 10..);
         }
     });

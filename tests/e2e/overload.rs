@@ -8,7 +8,7 @@ fn every_sample_is_written_or_counted(sampler: &str) {
     split.signal(Signal::SIGSTOP);
     let flags = args!["-p", split.pid(), "--profile", "cpu-sampling", "--sampler", sampler, "--buffer-size", "1MiB"];
     let mut recording = Recording::start(flags.into_iter().chain(args!["--frequency", 4000]));
-    let before = split.cpu_seconds();
+    let (before, began) = (split.cpu_seconds(), std::time::Instant::now());
     split.signal(Signal::SIGCONT);
     split.run_for(0.3);
     recording.signal(Signal::SIGSTOP);
@@ -23,7 +23,10 @@ fn every_sample_is_written_or_counted(sampler: &str) {
     let taken = 4000.0 * (split.cpu_seconds() - before);
     assert_within("lost", lost, 1000..);
     assert_eq!(trace.events_lost, lost);
-    assert_within("(written + lost) / taken", (samples.len() as u64 + lost) as f64 / taken, 0.85..1.15);
+    // perf cannot say whose samples it dropped, and other processes may run on the machine.
+    let cpus = std::thread::available_parallelism().unwrap().get() as f64;
+    let most = if sampler == "perf" { 4000.0 * cpus * began.elapsed().as_secs_f64() } else { 1.15 * taken };
+    assert_within("written and lost", (samples.len() as u64 + lost) as f64, 0.85 * taken..most);
     assert_contains(&recording.output().replace(',', ""), &lost.to_string());
     assert_contains(&recording.output(), "--buffer-size");
 

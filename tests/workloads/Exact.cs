@@ -1,5 +1,5 @@
 // Managed code whose stacks are known by construction. It runs each case in turn, for ever.
-// Usage: Exact INTEROP_LIBRARY
+// Usage: Exact INTEROP_LIBRARY. After its first round it waits for a file named "go", so that no rundown meets an unload.
 using System.Reflection;
 using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
@@ -31,7 +31,10 @@ static unsafe class Exact
             if (round % 2 == 0) { CallsApples(); CallsPears(); }
             else { CallsPears(); CallsApples(); }
             Recurse(1000);
-            if (round == 0) Console.WriteLine("ready");
+            if (round > 0) continue;
+            for (int i = 0; i < 4; i++) Allocates();
+            Console.WriteLine("ready");
+            while (!File.Exists("go")) Thread.Sleep(10);
         }
     }
 

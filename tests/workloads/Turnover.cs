@@ -1,5 +1,5 @@
 // Runs collectible code, frees it, and runs code of another name in its place, many times a second.
-// Usage: Turnover dynamic|assembly
+// Usage: Turnover dynamic|assembly. It begins when a file named "go-PID" appears.
 using System.Reflection;
 using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
@@ -12,6 +12,8 @@ static class Turnover
     static void Main(string[] arguments)
     {
         isDynamic = arguments[0] == "dynamic";
+        Console.WriteLine("ready");
+        while (!File.Exists($"go-{Environment.ProcessId}")) Thread.Sleep(10);
         for (int round = 0; ; round++)
         {
             if (round % 3 == 0) CallsApple(); else CallsPear();
@@ -21,7 +23,7 @@ static class Turnover
                 GC.Collect();
                 GC.WaitForPendingFinalizers();
             }
-            if (round == 3) Console.WriteLine("ready");
+            if (round == 3) Console.WriteLine("turning");
         }
     }
 

@@ -11,7 +11,7 @@ use super::headroom::Headroom;
 use super::link::{Link, Phase};
 use super::route::Route;
 use super::stream::{self, Content};
-use super::{Shared, rundown, survey, thread};
+use super::{Rundown, Shared, rundown, survey, thread};
 use crate::dotnet::code_events::{CODE_EVENT_IDS, CODE_KEYWORDS};
 use crate::dotnet::ipc::{IpcError, StreamRequest};
 use crate::dotnet::{CLR_PROVIDER, Client, Endpoint, Level, Provider, Session, Unreachable};
@@ -107,8 +107,10 @@ impl<'a> Attachment<'a> {
         sessions.push(names);
         link.release();
 
-        if let Some(gate) = shared.rundowns.as_ref().filter(|_| !is_starting && !link.is_held())
-            && let Err(error) = rundown::run(client, gate, shared, link)
+        if shared.rundown != Rundown::Never
+            && !is_starting
+            && !link.is_held()
+            && let Err(error) = rundown::run(client, shared, link)
         {
             failures.push(("no names for the methods compiled before the recording", error));
         }

@@ -37,6 +37,7 @@ struct State {
     name: String,
     phase: Phase,
     last_heard: Instant,
+    last_unload: Option<Instant>,
     has_answered: bool,
     is_settled: bool,
     is_held: bool,
@@ -51,6 +52,7 @@ impl Link {
             name: String::new(),
             phase: Phase::Recording,
             last_heard: begun,
+            last_unload: None,
             has_answered: false,
             is_settled: false,
             is_held: false,
@@ -83,6 +85,15 @@ impl Link {
 
     pub fn silence(&self) -> Duration {
         lock(&self.state).last_heard.elapsed()
+    }
+
+    pub fn heard_of_unload(&self) {
+        lock(&self.state).last_unload = Some(Instant::now());
+    }
+
+    /// When it last told of unloading an assembly.
+    pub fn last_unload(&self) -> Option<Instant> {
+        lock(&self.state).last_unload
     }
 
     /// Notes that the runtime waits at start-up until `ready` is called.

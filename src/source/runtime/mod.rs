@@ -30,6 +30,7 @@ use crate::sys::clock;
 use link::Link;
 use route::Plan;
 pub use route::{Route, Transport};
+pub use rundown::Rundown;
 pub use summary::RuntimeSummary;
 use summary::Tally;
 pub use survey::{SurveyedRuntime, survey};
@@ -46,7 +47,7 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 pub struct RuntimeOptions {
     pub providers: Vec<Provider>,
     pub transport: Transport,
-    pub rundown: bool,
+    pub rundown: Rundown,
     /// For each CPU.
     pub event_buffer_bytes: usize,
 }
@@ -54,8 +55,8 @@ pub struct RuntimeOptions {
 /// What the threads of all processes share.
 struct Shared {
     plan: Plan,
-    /// `None` if rundowns are switched off.
-    rundowns: Option<rundown::Gate>,
+    rundown: Rundown,
+    rundown_gate: rundown::Gate,
     inbox: Inbox,
     tally: Arc<Tally>,
 }
@@ -74,7 +75,7 @@ impl Runtimes {
     pub fn start(options: RuntimeOptions, inbox: Inbox) -> anyhow::Result<Runtimes> {
         let tally = Arc::new(Tally::default());
         let (plan, drain) = Plan::prepare(&options, &inbox, &tally)?;
-        let shared = Shared { plan, rundowns: options.rundown.then(rundown::Gate::default), inbox, tally };
+        let shared = Shared { plan, rundown: options.rundown, rundown_gate: Default::default(), inbox, tally };
         Ok(Runtimes {
             shared: Arc::new(shared),
             living: FxHashMap::default(),

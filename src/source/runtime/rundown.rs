@@ -1,7 +1,7 @@
 //! Asks a runtime, once, for the names of all that it has compiled so far.
 //!
 //! The runtime lists them when a session stops, and buffers the whole list in its own memory. While
-//! it lists them it cannot compile.
+//! it lists them it may be unable to compile, and it can crash if it unloads an assembly.
 
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -14,13 +14,33 @@ use crate::dotnet::ipc::{IpcError, StreamRequest};
 use crate::dotnet::{Client, Level, Provider};
 use crate::model::Pid;
 use crate::nettrace::reader::ReadError;
+use crate::source::tracker::proc;
 
 const MOST_AT_ONCE: usize = 4;
 /// After this long a rundown no longer holds others up: its process may be frozen.
 const LONGEST_TURN: Duration = Duration::from_millis(1500);
+/// A process must have unloaded no assembly for this long. It tells of an unload up to 100 ms late.
+const CALM: Duration = Duration::from_millis(300);
+const LONGEST_WAIT_FOR_CALM: Duration = Duration::from_secs(2);
+/// A process this young is not watched first, since it may be gone by then.
+const YOUTH: Duration = Duration::from_secs(1);
 
-pub fn run(client: &Client, gate: &Gate, shared: &Shared, link: &Link) -> Result<(), IpcError> {
-    let _turn = gate.wait_for_turn(link, Headroom::of(link.pid).limit).ok_or(IpcError::Closed)?;
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rundown {
+    Never,
+    /// Unless the process keeps unloading assemblies.
+    IfSafe,
+    Always,
+}
+
+pub fn run(client: &Client, shared: &Shared, link: &Link) -> Result<(), IpcError> {
+    if shared.rundown == Rundown::IfSafe && !wait_for_calm(link) {
+        let text = "no names for the methods compiled before the recording, as it keeps unloading assemblies, \
+                    and a rundown can then crash its runtime; --rundown true takes that risk";
+        shared.tally.note(link, text.to_owned());
+        return Ok(());
+    }
+    let _turn = shared.rundown_gate.wait_for_turn(link, Headroom::of(link.pid).limit).ok_or(IpcError::Closed)?;
     let Some(buffer_mib) = Headroom::of(link.pid).for_rundown() else {
         let text =
             "no names for the methods compiled before the recording, as a rundown would not fit under its memory limit";
@@ -49,6 +69,21 @@ pub fn run(client: &Client, gate: &Gate, shared: &Shared, link: &Link) -> Result
     // The names are complete, whatever the reply says.
     let _ = stopping.wait();
     Ok(())
+}
+
+/// Returns false if the process goes on unloading assemblies. Its session for names must be running.
+fn wait_for_calm(link: &Link) -> bool {
+    let began = Instant::now();
+    let is_young = proc::age(link.pid).is_some_and(|age| age < YOUTH);
+    while link.phase() <= Phase::Stopping {
+        let calm_since = link.last_unload().or((!is_young).then_some(began));
+        let left = calm_since.map_or(Duration::ZERO, |since| CALM.saturating_sub(since.elapsed()));
+        if left.is_zero() || began.elapsed() > LONGEST_WAIT_FOR_CALM {
+            return left.is_zero();
+        }
+        std::thread::sleep(left);
+    }
+    true
 }
 
 /// Lets few rundowns run at once, and only one under the same memory limit.

@@ -16,8 +16,8 @@ use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, UCOLLECT, UNIVERSA
 use crate::process::{Body, Event, RawStack, Record, RuntimeChange, UserStack};
 use crate::sys::clock;
 
-/// A runtime sends its events every 100 ms, or somewhat later on a busy machine.
-const UNSENT_TIME: std::time::Duration = std::time::Duration::from_millis(200);
+/// Older samples have been written.
+const LONGEST_DOUBT: std::time::Duration = std::time::Duration::from_secs(1);
 /// A runtime walks no more frames than this.
 const STACK_LIMIT: usize = 100;
 /// The most that the Linux kernel is built for.
@@ -101,17 +101,20 @@ impl Stream<'_> {
     fn pump(&mut self, session: &Session) -> Result<(), ReadError> {
         let mut reader = Reader::new(BufReader::new(session))?;
         self.outcome.has_begun = true;
-        let mut records = Vec::new();
+        let (mut records, mut last_event) = (Vec::new(), Timestamp(0));
         loop {
             let block = reader.read_block(|event| records.extend(self.record(event)));
             let now = clock::now();
             records.iter_mut().for_each(|record| record.time = record.time.min(now));
+            last_event = records.iter().map(|record| record.time).fold(last_event, Timestamp::max);
             let newly_lost = reader.lost_events() - std::mem::replace(&mut self.outcome.lost, reader.lost_events());
             if self.content == Content::Events && newly_lost > 0 {
                 records.push(Record::about(self.link.pid, now, Body::Lost(Loss::RuntimeBufferFull, newly_lost)));
             }
             if self.content == Content::Names && block.is_err() && self.link.phase() != Phase::Abandoned {
-                records.push(Record::about(self.link.pid, now - UNSENT_TIME, Body::Runtime(RuntimeChange::BrokeOff)));
+                // All that it did after its last event is unknown.
+                let time = last_event.max(now - LONGEST_DOUBT);
+                records.push(Record::about(self.link.pid, time, Body::Runtime(RuntimeChange::BrokeOff)));
             }
             self.shared.inbox.post(&mut records);
             let block = block?;
@@ -128,8 +131,14 @@ impl Stream<'_> {
         match self.content {
             Content::Names => {
                 self.is_exiting |= announces_exit(event.schema, event.payload);
-                let is_unload = |it: &Record| matches!(it.body, Body::Runtime(RuntimeChange::ModuleUnloaded { .. }));
-                about_code(time).filter(|record| !(self.is_exiting && is_unload(record)))
+                let record = about_code(time)?;
+                if let Body::Runtime(RuntimeChange::ModuleUnloaded { .. }) = record.body {
+                    if self.is_exiting {
+                        return None;
+                    }
+                    self.link.heard_of_unload();
+                }
+                Some(record)
             }
             Content::Rundown => about_code(Timestamp(0)),
             Content::Events => self.is_wanted(event).then(|| {

@@ -71,17 +71,21 @@ pub fn describe(pid: Pid, tid: Tid, kernel_name: &str, start_ticks: Option<u64>)
         name: long_name(tid, kernel_name),
         own_pid,
         user: fs::metadata(format!("/proc/{tid}")).ok()?.uid(),
-        started: start_ticks.and_then(start_time),
+        started: start_ticks.and_then(time_since).and_then(|age| SystemTime::now().checked_sub(age)),
         cgroup: cgroup.to_owned(),
         container: paths.iter().find_map(|path| container_id(path)).unwrap_or_default().to_owned(),
         root: None,
     })
 }
 
-fn start_time(ticks: u64) -> Option<SystemTime> {
+pub fn age(pid: Pid) -> Option<Duration> {
+    time_since(stat(pid)?.starttime)
+}
+
+/// `ticks` count from the boot.
+fn time_since(ticks: u64) -> Option<Duration> {
     let after_boot = Duration::from_millis(ticks.checked_mul(1000)? / procfs::ticks_per_second());
-    let age = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?).saturating_sub(after_boot);
-    SystemTime::now().checked_sub(age)
+    Some(Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?).saturating_sub(after_boot))
 }
 
 /// Docker, containerd, CRI-O and Podman all put a container's 64 hex digits in the name of its cgroup.

@@ -124,3 +124,28 @@ fn a_runtime_goes_on_when_the_recorder_is_stopped_or_killed_during_its_rundown()
         assert_eq!(emitter.wait(), 42);
     });
 }
+
+#[test]
+fn a_runtime_that_keeps_unloading_assemblies_is_spared_its_rundown() {
+    isolated_alone(|| {
+        let [unloading, freeing] = ["assembly", "dynamic"].map(|kind| {
+            let mut process = Process::ready(managed("Turnover", 10).command([kind]));
+            sh(&format!("touch go-{}", process.pid()));
+            process.wait_for("turning");
+            process
+        });
+        unloading.run_for(1.0);
+        let mut recording = record_all(&["--profile", "cpu-sampling"]);
+        unloading.run_for(1.0);
+        let trace = recording.stop();
+
+        assert_contains(
+            &trace.notes(),
+            &format!("Turnover ({}): no names for the methods compiled before", unloading.pid()),
+        );
+        assert_contains(&trace.notes(), &format!("the rundown of Turnover ({})", freeing.pid()));
+        let samples = trace.samples(unloading.pid());
+        samples.assert_share(&["Turnover.Main"], ..=0.0);
+        samples.assert_share(&["coreclr_execute_assembly", "Fruit.Pear"], 2.0..);
+    });
+}
