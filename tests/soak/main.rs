@@ -66,10 +66,12 @@ fn memory_and_descriptors_stay_flat_under_process_and_jit_churn() {
     isolated_alone(|| {
         sh("mkdir ring");
         let mut churn = start_churn();
+        let limits = ["one", "ring"].map(|name| Cgroup::with_memory_limit(name, 128));
         let mut recordings = [
             Recording::to("one.nettrace", ["--all", "--max-size", "0"]),
             Recording::to("ring/t.nettrace", ["--all", "--rotate", "20s", "--keep", "3"]),
         ];
+        limits.iter().zip(&recordings).for_each(|(limit, recording)| limit.add(recording.pid()));
         let mut readings = [Vec::new(), Vec::new()];
         for _ in 0..200 {
             sleep(soak_seconds() / 200.0);
@@ -88,6 +90,7 @@ fn memory_and_descriptors_stay_flat_under_process_and_jit_churn() {
         }
         for (middle, last, stop) in tenths {
             assert_within("heap MiB at the end", last.heap_mib, ..=middle.heap_mib * 11 / 10 + 4);
+            assert_within("heap MiB at the end", last.heap_mib, ..=64);
             assert_within("descriptors at the end", last.descriptors, ..=middle.descriptors + 32);
             assert_within("threads at the end", last.threads, ..=middle.threads + 4);
             assert_within("seconds to stop", stop, ..5.0);

@@ -1,10 +1,13 @@
 /* Spins under a frame of 3 MB, and then without it, by turns. */
 #include <stdio.h>
+#include <time.h>
 
 static volatile unsigned sink;
 
+/* Each turn takes many sampling periods of CPU time, so the shares hold whatever the speed of the CPU. */
 __attribute__((noipa)) static void spin(void) {
-    for (int i = 0; i < 2000000; i++) sink += i;
+    for (clock_t end = clock() + CLOCKS_PER_SEC / 100; clock() < end;)
+        for (int i = 0; i < 20000; i++) sink += i;
 }
 
 __attribute__((noipa)) static void huge(void) {
