@@ -45,3 +45,8 @@ pub const JIT_MAPPING: &str = "[jit]";
 
 /// Stands for `/` in the name of a process.
 pub const NAME_SLASH: &str = "\u{2215}";
+
+/// These give the file its structure. A target that took one of their names could give any frame a wrong name.
+pub fn is_reserved_provider(name: &str) -> bool {
+    [UNIVERSAL_SYSTEM, UNIVERSAL_EVENTS, UCOLLECT].iter().any(|reserved| reserved.eq_ignore_ascii_case(name))
+}

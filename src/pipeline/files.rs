@@ -9,9 +9,6 @@ use crate::model::Timestamp;
 use crate::nettrace::writer::Header;
 use crate::sys::clock;
 
-/// Room for the largest row and for the closing counts.
-const CLOSING_BYTES: u64 = 256 << 10;
-
 /// Where the bytes go.
 pub trait Sink {
     /// `blocks` and `draft` are whole, and leave the file valid. The next call replaces `draft`.
@@ -39,18 +36,8 @@ impl<S: Sink> Files<S> {
         // TraceEvent refuses a file with no rows.
         trace.write_count("files.earlier", 0);
         sink.append(trace.encoder.take_batch(), Vec::new());
-        (
-            Files {
-                sink,
-                options,
-                next_rotation: None,
-                earlier_bytes: 0,
-                draft_bytes: 0,
-                is_full: false,
-                is_ending: false,
-            },
-            trace,
-        )
+        let (next_rotation, earlier_bytes, draft_bytes, is_full, is_ending) = Default::default();
+        (Files { sink, options, next_rotation, earlier_bytes, draft_bytes, is_full, is_ending }, trace)
     }
 
     pub fn rotate_from(&mut self, time: Timestamp) {
@@ -76,14 +63,16 @@ impl<S: Sink> Files<S> {
         }
     }
 
-    /// Ends a file that has reached `--max-size`. A small one keeps only a share of itself free.
+    /// Ends a file that has reached `--max-size`.
     #[inline]
     pub fn end_if_large(&mut self, state: &mut State) {
         let Some(max) = self.options.max_size.filter(|_| !self.is_full) else { return };
         // A draft is there twice while it is being replaced.
-        let reserve = CLOSING_BYTES.min(max / 4) + (2 * self.draft_bytes).min(max / 4);
+        let reserve = closing_bytes(max) + (2 * self.draft_bytes).min(max / 4);
         if state.trace.encoder.total_bytes() + reserve < max {
-        } else if self.options.rotate.is_some() {
+            return;
+        }
+        if self.options.rotate.is_some() {
             self.start_next(state.trace.now, state);
         } else {
             self.end(state.trace.now, state);
@@ -100,10 +89,8 @@ impl<S: Sink> Files<S> {
     /// A file ends with the waits that are still going on, as far as they have got.
     fn write_open_waits(&self, time: Timestamp, state: &mut State) {
         if !self.is_ending {
-            state.write_open_waits(
-                time,
-                self.options.max_size.map_or(u64::MAX, |max| max - CLOSING_BYTES.min(max / 4) / 2),
-            );
+            let limit = self.options.max_size.map_or(u64::MAX, |max| max - closing_bytes(max) / 2);
+            state.write_open_waits(time, limit);
         }
     }
 
@@ -138,6 +125,11 @@ impl<S: Sink> Files<S> {
             self.sink.append(blocks, draft);
         }
     }
+}
+
+/// Room for the largest row and for the closing counts, or a share of a small file.
+fn closing_bytes(max_size: u64) -> u64 {
+    (max_size / 4).min(256 << 10)
 }
 
 fn take_batch(State { tally, trace, .. }: &mut State) -> Vec<u8> {

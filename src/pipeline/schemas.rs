@@ -103,9 +103,7 @@ impl Schemas {
     }
 
     fn define(&mut self, schema: &Arc<EventSchema>, encoder: &mut Encoder) -> Option<SchemaId> {
-        // A target that took one of these names could give other processes' frames wrong names.
-        let own = [words::UNIVERSAL_SYSTEM, words::UNIVERSAL_EVENTS, words::UCOLLECT];
-        if own.iter().any(|name| name.eq_ignore_ascii_case(&schema.provider)) {
+        if words::is_reserved_provider(&schema.provider) {
             return None;
         }
         let first = self.layouts.entry((schema.provider.clone(), schema.id)).or_insert_with(|| schema.clone());

@@ -53,22 +53,20 @@ impl Stepper<'_> {
         }
         // Other runtimes chain frame pointers wherever they call. .NET does not, and nobody does in a prolog.
         let is_leaf = site.position == Position::Interrupted;
-        let Some(memory) = mapping.memory.as_deref().filter(|_| is_leaf || is_dotnet_code(process, mapping)) else {
+        if !is_leaf && !is_dotnet_code(process, mapping) {
             return Ok(Step::guess(FrameRule::FRAME_POINTER));
-        };
-        let memory = ProcessMemory(memory);
+        }
+        let memory = mapping.memory.as_deref().map(ProcessMemory);
         // A collectible method with no unwind info has been freed, and the code there now is another's.
         let is_gone = loaded.is_some_and(|loaded| process.code.is_collectible(&loaded.method))
-            || memory.read(site.address, &mut [0]) == 0;
+            || memory.as_ref().map_or(loaded.is_none(), |memory| memory.read(site.address, &mut [0]) == 0);
         if is_gone && is_leaf && process.code.has_methods() {
             // Code that no event has named is most often a stub, which has no frame.
             let is_frameless = loaded.is_none_or(|loaded| loaded.method.start == site.address);
-            return Ok(Step {
-                rule: Rule::Vanished { otherwise: is_frameless.then_some(FrameRule::ENTRY) },
-                is_guess: true,
-            });
+            let otherwise = is_frameless.then_some(FrameRule::ENTRY);
+            return Ok(Step { rule: Rule::Vanished { otherwise }, is_guess: true });
         }
-        let traced = (!is_gone).then(|| rules::trace_code(&memory, site.address, site.position)).flatten();
+        let traced = memory.filter(|_| !is_gone).and_then(|it| rules::trace_code(&it, site.address, site.position));
         Ok(Step::guess(traced.unwrap_or(FrameRule::FRAME_POINTER)))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::model::Timestamp;
 use crate::process::Record;
 
-/// .NET flushes its streams every 100 ms, and we collect them as often.
+/// .NET flushes its streams every 100 ms, and later on a busy machine.
 pub const DELAY: Duration = Duration::from_millis(300);
 /// How long a sample in JIT code waits for that code's name.
 pub const PATIENCE: Duration = Duration::from_secs(1);

@@ -19,9 +19,9 @@ use crate::source::tracepoints::Tracepoints;
 use crate::source::tracker::{News, Tracker};
 use crate::sys::clock;
 
-/// Waking costs more than a hundred samples do, so it is rare while there are only CPU samples.
+/// Every wake-up finds the caches cold, so they are rare while there are only CPU samples.
 const SLOW_TICK: Duration = Duration::from_millis(250);
-/// The unwind info of a new method and the stack of a waiting thread must be read before they are gone.
+/// A new method's unwind info and a waiting thread's stack are soon gone, and events come in bursts.
 const QUICK_TICK: Duration = Duration::from_millis(100);
 /// Side-band records wake us at once, since a short process is soon gone, but no more often than this.
 const SIDE_BAND_REST: Duration = Duration::from_millis(10);
@@ -154,7 +154,8 @@ impl Collector {
         sampler.drain(&mut |pid| tracker.consider(pid, since), &mut self.records);
         tracepoints.drain(&mut |pid| tracker.consider(pid, since), &mut self.records);
         let has_code_changed = inbox.collect(now, &mut self.records);
-        self.tick = if has_code_changed || sampler.takes_waits() { QUICK_TICK } else { SLOW_TICK };
+        let expects_events = self.runtimes.as_ref().is_some_and(Runtimes::expects_events);
+        self.tick = if has_code_changed || expects_events || sampler.takes_waits() { QUICK_TICK } else { SLOW_TICK };
         if now.since(self.last_tidy) >= TIDY_PERIOD {
             self.last_tidy = now;
             tracker.tidy(since, now);

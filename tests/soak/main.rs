@@ -48,6 +48,18 @@ impl Usage {
     }
 }
 
+/// In whichever version of cgroups has the memory controller.
+fn memory_limit(name: &str, mib: u64) -> Cgroup {
+    let own = procfs::process::Process::myself().unwrap().cgroups().unwrap().0;
+    let in_v1 = own.iter().find(|group| group.controllers.iter().any(|controller| controller == "memory"));
+    let (group, file) = match in_v1.map(|own| format!("/sys/fs/cgroup/memory{}", own.pathname)) {
+        Some(parent) => (Cgroup::below(parent.as_ref(), name), "memory.limit_in_bytes"),
+        None => (Cgroup::new(name), "memory.max"),
+    };
+    group.set(file, &(mib << 20).to_string());
+    group
+}
+
 /// A JIT that never rests, short .NET processes, and short native ones that are each a new binary.
 fn start_churn() -> [Process; 3] {
     let jit = managed("JitChurn", 10);
@@ -66,7 +78,7 @@ fn memory_and_descriptors_stay_flat_under_process_and_jit_churn() {
     isolated_alone(|| {
         sh("mkdir ring");
         let mut churn = start_churn();
-        let limits = ["one", "ring"].map(|name| Cgroup::with_memory_limit(name, 128));
+        let limits = ["one", "ring"].map(|name| memory_limit(name, 128));
         let mut recordings = [
             Recording::to("one.nettrace", ["--all", "--max-size", "0"]),
             Recording::to("ring/t.nettrace", ["--all", "--rotate", "20s", "--keep", "3"]),

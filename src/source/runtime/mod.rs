@@ -111,6 +111,10 @@ impl Runtimes {
         }
     }
 
+    pub fn expects_events(&self) -> bool {
+        !self.living.is_empty() && !self.shared.plan.providers().is_empty()
+    }
+
     /// Shows that we are running. Call it at least once a second.
     pub fn keep_vigil(&mut self) {
         self.vigil.renew(!self.living.is_empty());

@@ -12,7 +12,7 @@ use crate::dotnet::user_event::CLR_EVENTS_WITH_STACKS;
 use crate::dotnet::{CLR_PROVIDER, Provider, Session, metrics_complaint};
 use crate::model::{EventSchema, Loss, Tid, Timestamp};
 use crate::nettrace::reader::{self, Block, ReadError, Reader};
-use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, UCOLLECT, UNIVERSAL_EVENTS, UNIVERSAL_SYSTEM};
+use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, is_reserved_provider};
 use crate::process::{Body, Event, RawStack, Record, RuntimeChange, UserStack};
 use crate::sys::clock;
 
@@ -178,9 +178,7 @@ impl Stream<'_> {
 
 fn asked_by<'a>(providers: &'a [Provider], schema: &EventSchema) -> Option<&'a Provider> {
     let name = schema.provider.as_str();
-    // These give the file its structure, so a target must not write in their name.
-    let is_ours = [UNIVERSAL_SYSTEM, UNIVERSAL_EVENTS, UCOLLECT].iter().any(|ours| ours.eq_ignore_ascii_case(name))
-        || name.starts_with(TRACEPOINT_PROVIDER_PREFIX);
+    let is_ours = is_reserved_provider(name) || name.starts_with(TRACEPOINT_PROVIDER_PREFIX);
     let named = providers.iter().find(|provider| provider.name.eq_ignore_ascii_case(name));
     named.or_else(|| providers.iter().find(|provider| provider.name == "*" && !is_ours))
 }
@@ -212,6 +210,7 @@ fn stack(event: &reader::Event<'_>) -> RawStack {
 mod tests {
     use super::*;
     use crate::dotnet::Level;
+    use crate::nettrace::vocabulary::UNIVERSAL_SYSTEM;
 
     #[test]
     fn a_target_cannot_speak_for_providers_that_were_not_asked_for() {

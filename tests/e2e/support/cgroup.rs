@@ -5,35 +5,23 @@ use std::path::{Path, PathBuf};
 
 use super::{cmd, run, sandbox, sleep, wait_until};
 
-/// A new cgroup, of version 2 unless it needs a controller that only version 1 has. Dropping it kills its processes and removes it.
+/// A new cgroup. Dropping it kills its processes and removes it.
 pub struct Cgroup {
     pub path: PathBuf,
 }
 
 impl Cgroup {
+    /// In version 2.
     pub fn new(name: &str) -> Cgroup {
         let mounts = run(cmd!["findmnt", "--noheadings", "--types", "cgroup2", "--output", "TARGET"]).success();
         Cgroup::below(Path::new(mounts.lines().next().unwrap().trim()), name)
-    }
-
-    pub fn with_memory_limit(name: &str, mib: u64) -> Cgroup {
-        let own = procfs::process::Process::myself().unwrap().cgroups().unwrap().0;
-        let (group, file) = match own.iter().find(|group| group.controllers.iter().any(|it| it == "memory")) {
-            Some(own) => (
-                Cgroup::below(Path::new(&format!("/sys/fs/cgroup/memory{}", own.pathname)), name),
-                "memory.limit_in_bytes",
-            ),
-            None => (Cgroup::new(name), "memory.max"),
-        };
-        group.set(file, &(mib << 20).to_string());
-        group
     }
 
     pub fn child(&self, name: &str) -> Cgroup {
         Cgroup::at(self.path.join(name))
     }
 
-    fn below(parent: &Path, name: &str) -> Cgroup {
+    pub fn below(parent: &Path, name: &str) -> Cgroup {
         Cgroup::at(parent.join(format!("{}-{name}", sandbox::folder().file_name().unwrap().display())))
     }
 
