@@ -17,8 +17,8 @@ use crate::process::{Body, Record, StackChange};
 /// Rows can trail the exit of their process or thread by this much.
 const AFTERLIFE: Duration = Duration::from_secs(1);
 const MIRROR_BUDGET: usize = 32 << 20;
-/// About 12 MiB. Beyond it, the largest caches of code addresses start again.
-const SITE_BUDGET: usize = 100_000;
+/// About 6 MiB. Beyond it, the largest caches of code addresses start again.
+const SITE_BUDGET: usize = 50_000;
 
 struct Member {
     process: Process,
