@@ -2,20 +2,19 @@
 //!
 //! Files belong to the target and may shrink at any moment, so they are read with `pread` and never mapped.
 
-use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use object::pod::{self, Pod};
 
 use super::error::{BinaryError, Result, check_limit};
+use crate::sys::guarded_file::GuardedFile;
 
 const CHUNK_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 enum Backing {
-    File(Arc<File>),
+    File(Arc<GuardedFile>),
     Memory(Arc<Vec<u8>>),
 }
 
@@ -27,7 +26,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub fn of_file(file: Arc<File>) -> Result<Contents> {
+    pub fn of_file(file: Arc<GuardedFile>) -> Result<Contents> {
         let len = file.metadata()?.len();
         Ok(Contents { backing: Backing::File(file), start: 0, len })
     }

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use super::{Binary, DebugSearch, Symbol};
 use crate::model::FileOffset;
+use crate::sys::guarded_file::GuardedFile;
 
 /// A folder that holds `app.c`, where scripts run.
 pub struct Workshop(TempDir);
@@ -62,16 +63,16 @@ impl Workshop {
     }
 }
 
+pub fn open_file(path: &Path) -> Option<GuardedFile> {
+    File::open(path).ok().map(GuardedFile::trusted)
+}
+
 pub fn search(path: &Path) -> DebugSearch {
-    DebugSearch {
-        path: path.display().to_string(),
-        open_in_target: Box::new(|path| File::open(path).ok()),
-        ..Default::default()
-    }
+    DebugSearch { path: path.display().to_string(), open_in_target: Box::new(open_file), ..Default::default() }
 }
 
 pub fn open(path: &Path) -> Binary {
-    Binary::new(Arc::new(File::open(path).unwrap()), search(path))
+    Binary::new(Arc::new(open_file(path).unwrap()), search(path))
 }
 
 pub fn dotnet_root(major: u32) -> PathBuf {

@@ -12,7 +12,6 @@ pub mod fixtures;
 mod managed;
 mod sorted_table;
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,9 +22,10 @@ use self::error::{BinaryError, Lazy, Problem, Result};
 use self::managed::Managed;
 pub use self::managed::ManagedFunction;
 use crate::model::FileOffset;
+use crate::sys::guarded_file::GuardedFile;
 
 /// Opens a regular file in the target's root.
-pub type OpenInTarget = Box<dyn Fn(&Path) -> Option<File> + Send>;
+pub type OpenInTarget = Box<dyn Fn(&Path) -> Option<GuardedFile> + Send>;
 
 /// Where to look for the files that go with a binary: debug files, and the assemblies that it refers to.
 pub struct DebugSearch {
@@ -58,7 +58,7 @@ pub struct NativeCode {
 }
 
 enum Origin {
-    File(Arc<File>),
+    File(Arc<GuardedFile>),
     Bytes(Contents),
 }
 
@@ -77,7 +77,7 @@ pub struct Binary {
 
 impl Binary {
     /// Reads nothing yet.
-    pub fn new(file: Arc<File>, search: DebugSearch) -> Binary {
+    pub fn new(file: Arc<GuardedFile>, search: DebugSearch) -> Binary {
         Binary { origin: Origin::File(file), search, layout: Lazy::default(), problem: Problem::default() }
     }
 

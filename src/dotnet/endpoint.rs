@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -53,7 +53,7 @@ impl From<io::Error> for Unreachable {
 
 /// A socket that its process was found listening on. It stays usable if its name is deleted or replaced.
 #[derive(Debug)]
-pub struct Endpoint(OwnedFd);
+pub struct Endpoint(File);
 
 impl Endpoint {
     /// Also returns the connection that proved the socket right.
@@ -94,7 +94,7 @@ fn listener_of(connection: &UnixStream) -> Option<Pid> {
     getsockopt(connection, sockopt::PeerCredentials).ok().map(|peer| Pid(peer.pid().cast_unsigned()))
 }
 
-fn path_of(descriptor: &OwnedFd) -> PathBuf {
+fn path_of(descriptor: &File) -> PathBuf {
     format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
 }
 

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::model::FileOffset;
+use crate::sys::guarded_file::GuardedFile;
 use crate::sys::root::Root;
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -36,7 +37,7 @@ pub struct FileId {
 #[derive(Debug)]
 pub struct MappedFile {
     pub id: FileId,
-    pub file: Arc<File>,
+    pub file: Arc<GuardedFile>,
 }
 
 impl FileId {

@@ -16,6 +16,7 @@ use super::disk::Disk;
 use super::output::{Output, OutputPlan};
 use crate::pipeline::{self, Batch, Gauges, Load, Pipeline};
 use crate::process::{Body, FileId, MappedFile};
+use crate::sys::guarded_file::GuardedFile;
 use crate::sys::{clock, own_process, root};
 
 const VARIABLE: &str = "UCOLLECT_CAPTURE";
@@ -76,6 +77,6 @@ pub fn replay(capture: &Path, output: OutputPlan) -> anyhow::Result<Replayed> {
 }
 
 fn reopen(path: &str) -> Option<Arc<MappedFile>> {
-    let file = root::open_located(&root::locate(Path::new(path)).ok()?).ok()?;
+    let file = GuardedFile::trusted(root::locate(Path::new(path)).ok()?).open().ok()?;
     Some(Arc::new(MappedFile { id: FileId::of(&file.metadata().ok()?), file: Arc::new(file) }))
 }

@@ -3,8 +3,8 @@
 //! The file belongs to the target and only grows. Names stay in it until one is asked for.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+
+use crate::sys::guarded_file::GuardedFile;
 
 /// About 8 MiB of ranges. Beyond that, new code still displaces old code but gets no name.
 const MAX_RANGES: usize = 200_000;
@@ -20,7 +20,7 @@ struct Entry {
 }
 
 pub struct PerfMap {
-    file: File,
+    file: GuardedFile,
     /// The end of the last whole line that has been read.
     position: u64,
     ranges: BTreeMap<u64, Entry>,
@@ -28,7 +28,7 @@ pub struct PerfMap {
 }
 
 impl PerfMap {
-    pub fn new(file: File) -> Self {
+    pub fn new(file: GuardedFile) -> Self {
         let mut map = PerfMap { file, position: 0, ranges: BTreeMap::new(), name: String::new() };
         map.refresh();
         map
@@ -94,9 +94,9 @@ fn parse_line(line: &[u8]) -> Option<(u64, u32, &[u8])> {
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(data: &[u8]) {
-    let file = tempfile::tempfile().unwrap();
-    file.write_all_at(data, 0).unwrap();
-    let mut map = PerfMap::new(file);
+    let mut file = tempfile::tempfile().unwrap();
+    std::io::Write::write_all(&mut file, data).unwrap();
+    let mut map = PerfMap::new(GuardedFile::trusted(file));
     for address in Vec::from_iter(map.ranges.keys().map(|start| start.saturating_add(1))) {
         assert!(map.lookup(address).is_none_or(|(start, size, _)| address - start < size));
     }
@@ -105,6 +105,7 @@ pub fn fuzz(data: &[u8]) {
 #[cfg(test)]
 mod tests {
     use std::io::Write;
+    use std::os::unix::fs::FileExt;
 
     use proptest::prelude::*;
 
@@ -117,7 +118,7 @@ mod tests {
     fn later_lines_displace_earlier_ones_once_they_are_whole() {
         let mut file = tempfile::tempfile().unwrap();
         write!(file, "{MAP}1080 20 JS:*n").unwrap();
-        let mut map = PerfMap::new(file.try_clone().unwrap());
+        let mut map = PerfMap::new(GuardedFile::trusted(file.try_clone().unwrap()));
         assert_eq!(map.lookup(0x1090), Some((0x1000, 0x100, "JS:~old app.js:1")));
         assert_eq!(map.lookup(0x203f), Some((0x2000, 0x40, "int Shop.price(int)")));
         assert_eq!(map.lookup(0x2040), None);
@@ -132,7 +133,7 @@ mod tests {
     fn a_rewritten_file_gives_no_name_from_another_line() {
         let file = tempfile::tempfile().unwrap();
         file.write_all_at(MAP.as_bytes(), 0).unwrap();
-        let mut map = PerfMap::new(file.try_clone().unwrap());
+        let mut map = PerfMap::new(GuardedFile::trusted(file.try_clone().unwrap()));
         file.write_all_at(b"5000", 0).unwrap();
         assert_eq!(map.lookup(0x1000), None);
     }

@@ -204,3 +204,61 @@ fn escape_codes_in_names_never_reach_a_terminal() {
         }
     });
 }
+
+/// Serves the folder `mounted`, with a program `app` in it, and asks the server about every name and attribute.
+fn fuse_server() -> Process {
+    sh("mkdir served mounted");
+    fs::copy(native("busy.c"), "served/app").unwrap();
+    let uncached = "kernel_cache,attr_timeout=0,entry_timeout=0,negative_timeout=0";
+    let server = Process::spawn(cmd!["bindfs", "-f", "-o", uncached, "served", "mounted"]);
+    wait_until("the folder is mounted", || fs::exists("mounted/app").unwrap());
+    server
+}
+
+#[test]
+fn a_file_server_that_hangs_costs_only_the_names_of_its_own_programs() {
+    isolated(|| {
+        // Declared first so that the server dies first: nothing can exit while it waits for an answer.
+        let (served, sleeper, mut recording);
+        let server = fuse_server();
+        served = Process::ready(cmd!["mounted/app"]);
+        // It has several threads, so ucollect looks for a diagnostic socket in its `TMPDIR`.
+        let mounted = std::path::absolute("mounted").unwrap();
+        let script = "console.log('ready'); setTimeout(() => {}, 6e5)";
+        sleeper = Process::ready(cmd!["node", "-e", script].env("TMPDIR", mounted));
+        let (trace, _) = record_beside_a_bystander(|_| served.run_for(0.5));
+        assert_busy_recorded(&trace, served.pid(), 0.5);
+
+        server.signal(Signal::SIGSTOP);
+        let bystander = busy();
+        recording = Recording::to("hung.nettrace", ALL_CPU);
+        [&bystander, &served].iter().for_each(|process| process.run_for(0.5));
+        let trace = recording.stop();
+        assert_busy_recorded(&trace, bystander.pid(), 0.5);
+        trace.samples(served.pid()).assert_share(&["app!?"], 90.0..);
+        assert!(recording.output().contains("mounted/app does not answer in time"), "{}", recording.output());
+        drop((server, sleeper));
+    });
+}
+
+#[test]
+fn a_file_server_that_hangs_during_a_recording_holds_up_only_the_exit() {
+    isolated(|| {
+        let (served, mut recording);
+        let server = fuse_server();
+        served = Process::ready(cmd!["mounted/app"]);
+        served.signal(Signal::SIGSTOP);
+        recording = Recording::start(ALL_CPU);
+        server.signal(Signal::SIGSTOP);
+        served.signal(Signal::SIGCONT);
+        let bystander = busy();
+        [&served, &bystander].iter().for_each(|process| process.run_for(1.0));
+        recording.signal(Signal::SIGINT);
+        recording.wait_for("Next:");
+
+        assert_busy_recorded(&Trace::read(&recording.path), bystander.pid(), 1.0);
+        assert!(recording.output().contains("does not answer in time"), "{}", recording.output());
+        server.signal(Signal::SIGCONT);
+        assert_eq!(recording.wait(), 0);
+    });
+}

@@ -1,14 +1,14 @@
 //! Finds the separate debug file of a binary, and accepts only one that was made from it.
 
-use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::file::ElfFile;
 use crate::binary::DebugSearch;
 use crate::binary::contents::{Contents, text_until_nul};
+use crate::sys::guarded_file::GuardedFile;
+use crate::sys::root;
 
 const SYSTEM_DIR: &str = "/usr/lib/debug";
 /// A checksum reads the whole file, while samples wait.
@@ -60,8 +60,8 @@ pub fn find(file: &ElfFile, search: &DebugSearch) -> Option<ElfFile> {
     })
 }
 
-fn open_on_host(path: &Path) -> Option<File> {
-    path.is_file().then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok())?
+fn open_on_host(path: &Path) -> Option<GuardedFile> {
+    GuardedFile::trusted(root::locate(path).ok()?).open().ok()
 }
 
 fn checksum(contents: &Contents) -> Option<u32> {

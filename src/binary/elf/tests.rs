@@ -1,9 +1,9 @@
-use std::fs::{self, File};
+use std::fs;
 use std::sync::Arc;
 
 use proptest::test_runner::TestRunner;
 
-use crate::binary::fixtures::{Workshop, damaged, search, seeded, symbols};
+use crate::binary::fixtures::{Workshop, damaged, open_file, search, seeded, symbols};
 use crate::binary::{Binary, DebugSearch, fuzz};
 use crate::model::FileOffset;
 
@@ -106,10 +106,10 @@ fn a_debug_file_is_found_by_build_id_in_the_target_and_in_extra_folders() {
     ));
     let path = shop.path("stripped");
     let root = shop.path("");
-    let in_target = Box::new(move |path: &std::path::Path| File::open(root.join(path.strip_prefix("/").ok()?)).ok());
+    let in_target = Box::new(move |path: &std::path::Path| open_file(&root.join(path.strip_prefix("/").ok()?)));
     let extra = |dir| DebugSearch { extra_dirs: [shop.path(dir)].into(), ..search(&path) };
     for search in [DebugSearch { open_in_target: in_target, ..search(&path) }, extra("usr/lib/debug"), extra("flat")] {
-        let mut binary = Binary::new(Arc::new(File::open(&path).unwrap()), search);
+        let mut binary = Binary::new(Arc::new(open_file(&path).unwrap()), search);
         assert_eq!(name_at(&mut binary, shop.offset_of("app", "hidden")).unwrap(), "hidden");
     }
     assert_eq!(hidden_in(&shop, "stripped"), None);

@@ -48,7 +48,7 @@ impl Stranded {
                 continue;
             }
             let Ok(root) = Root::of(pid) else { continue };
-            if root.locate(port).is_ok() {
+            if root.locate_patiently(port).is_ok() {
                 seen.extend(is_known(pid).then_some(runtime));
                 continue;
             }
@@ -116,19 +116,19 @@ impl Door {
         let (folders, name) = port.parent().zip(port.file_name()).ok_or(Errno::EINVAL)?;
         let mut made = Made::default();
         let mut path = PathBuf::from("/");
-        let mut folder = root.locate(&path)?;
+        let mut folder = root.locate_patiently(&path)?;
         for part in folders.iter().skip(1) {
             let previous = umask(Mode::empty());
             let outcome = mkdirat(folder.as_fd(), part, Mode::from_bits_truncate(0o755));
             umask(previous);
             if outcome.is_ok() {
-                made.0.push((folder, part.to_owned(), UnlinkatFlags::RemoveDir));
+                made.0.push((folder.into(), part.to_owned(), UnlinkatFlags::RemoveDir));
             }
             path.push(part);
-            folder = root.locate(&path).map_err(|error| outcome.err().map_or(error, io::Error::from))?;
+            folder = root.locate_patiently(&path).map_err(|error| outcome.err().map_or(error, io::Error::from))?;
         }
         let listener = port::listen(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))?;
-        made.0.push((folder, name.to_owned(), UnlinkatFlags::NoRemoveDir));
+        made.0.push((folder.into(), name.to_owned(), UnlinkatFlags::NoRemoveDir));
         Ok(Door { listener, closes: Instant::now() + DOOR_LIFE, _made: made })
     }
 }

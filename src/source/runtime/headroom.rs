@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use procfs::process::Process;
 
 use crate::model::Pid;
+use crate::sys::guarded_file::open_regular;
 use crate::sys::root::Root;
 
 const MIB: u64 = 1 << 20;
@@ -97,7 +98,9 @@ fn own_view(group: &Path, is_v1: bool) -> Option<(PathBuf, &Path)> {
 fn under_limit(root: &Root, folder: &Path, layout: &Layout) -> Option<Headroom> {
     let read = |name: &str| {
         let mut text = String::new();
-        root.open_file(&folder.join(name)).ok()?.take(64 << 10).read_to_string(&mut text).ok().map(|_| text)
+        // A limit that is missed could cost the target its life, so this waits as long as it takes.
+        let file = open_regular(&root.locate_patiently(&folder.join(name)).ok()?).ok()?;
+        file.take(64 << 10).read_to_string(&mut text).ok().map(|_| text)
     };
     let number = |name: &str| read(name)?.trim().parse::<u64>().ok();
     let limit = layout.limits.iter().filter_map(|name| number(name)).min().filter(|&limit| limit < NO_LIMIT)?;
@@ -105,7 +108,7 @@ fn under_limit(root: &Root, folder: &Path, layout: &Layout) -> Option<Headroom> 
     let sum =
         |names: [&str; 2]| names.iter().filter_map(|name| statistic(&statistics, name)).fold(0, u64::saturating_add);
     let in_use = number(layout.usage)?.saturating_sub(sum(layout.cached).saturating_sub(sum(layout.pinned)));
-    let id = std::fs::File::from(root.locate(folder).ok()?).metadata().ok()?.ino();
+    let id = root.locate_patiently(folder).ok()?.metadata().ok()?.ino();
     Some(Headroom { bytes: limit.saturating_sub(in_use), limit: Some(id) })
 }
 

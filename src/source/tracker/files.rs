@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, fstatfs};
+use nix::sys::statfs::{BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC};
 use rustc_hash::FxHashMap;
 
 use crate::model::{Tid, Timestamp};
 use crate::process::{FileId, MappedFile, MappingKind};
 use crate::source::side_band::MapEntry;
 use crate::sys::clock;
+use crate::sys::guarded_file::GuardedFile;
 use crate::sys::root::{self, Root};
 
 pub const DELETED_SUFFIX: &[u8] = b" (deleted)";
@@ -25,7 +26,7 @@ pub struct OpenFiles {
     files: FxHashMap<FileId, Weak<MappedFile>>,
     /// The latest version of each, by device and inode.
     by_inode: FxHashMap<(u64, u64), Weak<MappedFile>>,
-    roots: FxHashMap<(PathBuf, u64, u64), Weak<Root>>,
+    roots: FxHashMap<(PathBuf, (u64, u64)), Weak<Root>>,
     own_root: Option<Arc<Root>>,
     /// Leaves descriptors for sockets and the trace.
     limit: usize,
@@ -45,9 +46,8 @@ impl OpenFiles {
 
     pub fn root_of(&mut self, tid: Tid) -> Option<Arc<Root>> {
         let root = Root::of(tid).ok()?;
-        let metadata = root.metadata().ok()?;
         let namespace = std::fs::read_link(format!("/proc/{tid}/ns/mnt")).ok()?;
-        shared(&mut self.roots, (namespace, metadata.dev(), metadata.ino()), || Some(root))
+        shared(&mut self.roots, (namespace, root.identity), || Some(root))
     }
 
     /// `tid` is a thread of the process, which had the mapping at `time`.
@@ -71,17 +71,14 @@ impl OpenFiles {
         let (located, metadata) = mapped.or_else(|| {
             let path = Path::new(OsStr::from_bytes(&entry.path));
             let roots = root.into_iter().chain(self.own_root.as_deref());
-            let found = roots.filter_map(|root| matching(root.locate(path).ok()?.into(), entry));
+            let found = roots.filter_map(|root| matching(root.locate(path).ok()?, entry));
             // A new file can get the inode of a deleted one, and an old one can be overwritten.
             { found }.find(|(_, metadata)| changed_at(metadata) <= clock::wall_time(time))
         })?;
         let id = FileId::of(&metadata);
         let has_room = self.files.len() < self.limit;
         let file = shared(&mut self.files, id, || {
-            has_room
-                .then(|| root::open_located(&located).ok())
-                .flatten()
-                .map(|file| MappedFile { id, file: file.into() })
+            has_room.then(|| located.open().ok()).flatten().map(|file| MappedFile { id, file: file.into() })
         })?;
         self.by_inode.insert((id.device, id.inode), Arc::downgrade(&file));
         Some(file)
@@ -106,11 +103,12 @@ fn shared<K: Eq + Hash, T>(
     })
 }
 
-fn matching(located: File, entry: &MapEntry) -> Option<(File, Metadata)> {
+fn matching(located: File, entry: &MapEntry) -> Option<(GuardedFile, Metadata)> {
+    let located = GuardedFile::new(located).ok()?;
     let metadata = located.metadata().ok()?;
     let is_same = (metadata.dev(), metadata.ino()) == (entry.device, entry.inode) || {
         // These give stat another device than the mapping has, and overlayfs may put a layer in the inode's top bits.
-        let kind = fstatfs(&located).ok()?.filesystem_type();
+        let kind = located.file_system().ok()?;
         [OVERLAYFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC].contains(&kind) && metadata.ino() as u32 == entry.inode as u32
     };
     is_same.then_some((located, metadata))

@@ -11,6 +11,7 @@ use crate::model::{Pid, Tid, Timestamp};
 use crate::process::{Body, Mapping, MappingKind, Record};
 use crate::source::side_band::MapEntry;
 use crate::sys::clock;
+use crate::sys::errand::{self, Place};
 
 /// One process cannot use up the descriptors that others need.
 const MAX_FILES_PER_PROCESS: usize = 4096;
@@ -124,6 +125,14 @@ impl Tracker {
         {
             process.files.insert(entry.inode);
             file = self.files.open(living, process.root.as_deref(), &entry, time);
+            if file.is_none()
+                && errand::is_given_up(&Place::Device(entry.device))
+                && self.hung_devices.insert(entry.device)
+            {
+                let note =
+                    format!("the file system of {path} does not answer in time, so code on it may have no names");
+                self.records.push(Record::about(pid, time, Body::Note(note)));
+            }
         }
         let (range, offset, inode) = (entry.range.clone(), entry.offset, entry.inode);
         Some(Mapping { range, offset, kind, path: path.into(), inode, file, memory })

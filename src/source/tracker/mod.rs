@@ -68,6 +68,8 @@ pub struct Tracker {
     members: Option<FxHashSet<Pid>>,
     files: OpenFiles,
     has_warned_of_access: bool,
+    /// Those that have had their warning.
+    hung_devices: FxHashSet<u64>,
     pub records: Vec<Record>,
     pub news: Vec<News>,
 }
@@ -81,6 +83,7 @@ impl Tracker {
             members: None,
             files: OpenFiles::new(descriptor_limit),
             has_warned_of_access: false,
+            hung_devices: FxHashSet::default(),
             records: Vec::new(),
             news: Vec::new(),
         }
