@@ -26,7 +26,8 @@ struct Spread(Vec<f64>);
 
 impl Spread {
     fn of(values: impl IntoIterator<Item = f64>) -> Spread {
-        let mut values: Vec<f64> = values.into_iter().collect();
+        // An empty sum is -0.0, which would be printed with its sign.
+        let mut values: Vec<f64> = values.into_iter().map(|value| value + 0.0).collect();
         values.sort_by(f64::total_cmp);
         Spread(values)
     }
@@ -41,7 +42,7 @@ impl std::fmt::Display for Spread {
         let digits = out.precision().unwrap_or(2);
         match (self.median(), self.0[0], self.0[self.0.len() - 1]) {
             (median, ..) if median.is_nan() => write!(out, "-"),
-            (median, least, most) => write!(out, "{median:.digits$} ({least:.digits$}-{most:.digits$})"),
+            (median, least, most) => write!(out, "{median:.digits$} ({least:.digits$} to {most:.digits$})"),
         }
     }
 }

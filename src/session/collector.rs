@@ -23,7 +23,7 @@ use crate::sys::clock;
 const SLOW_TICK: Duration = Duration::from_millis(250);
 /// A new method's unwind info and a waiting thread's stack are soon gone, and events come in bursts.
 const QUICK_TICK: Duration = Duration::from_millis(100);
-/// Side-band records wake us at once, since a short process is soon gone, but no more often than this.
+/// Side-band records wake us at once, since a short process is soon gone, and then wait this long for more.
 const SIDE_BAND_REST: Duration = Duration::from_millis(10);
 /// A batch that is this late was held up.
 const STALL: Duration = Duration::from_millis(200);
@@ -180,8 +180,11 @@ impl Collector {
 
     fn follow_processes(&mut self) {
         let notices = self.sources.side_band.drain();
-        if !notices.is_empty() {
-            self.side_band_rests_until = clock::now() + SIDE_BAND_REST;
+        if let Some(newest) = notices.last() {
+            // Once a burst is over, another rest would only end in a wake-up for nothing.
+            if clock::now().since(newest.time) < SIDE_BAND_REST / 2 {
+                self.side_band_rests_until = clock::now() + SIDE_BAND_REST;
+            }
             self.sources.tracker.apply(notices);
         }
         for news in std::mem::take(&mut self.sources.tracker.news) {

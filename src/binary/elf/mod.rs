@@ -37,6 +37,8 @@ pub struct Elf {
     go_functions: Lazy<GoFunctions>,
     slots: Lazy<Slots>,
     dwarf: Lazy<Dwarf>,
+    /// The build id and the debug link's name. Every process that maps the file asks for them.
+    ids: Option<(Option<String>, Option<String>)>,
 }
 
 #[derive(Default)]
@@ -72,6 +74,7 @@ impl Elf {
             go_functions: Lazy::default(),
             slots: Lazy::default(),
             dwarf: Lazy::default(),
+            ids: None,
         }
     }
 
@@ -163,14 +166,15 @@ impl Elf {
         Ok(Some(names.collect()))
     }
 
-    pub fn identity(&self, at: FileOffset) -> Option<String> {
+    pub fn identity(&mut self, at: FileOffset) -> Option<String> {
         let code = self.file.code_segment_at(at.0).or_else(|| self.file.segments.iter().find(|it| it.is_code))?;
-        let (build_id, link) = (self.file.build_id(), DebugLink::of(&self.file));
+        let (build_id, link) =
+            self.ids.get_or_insert_with(|| (self.file.build_id(), DebugLink::of(&self.file).map(|link| link.name)));
         (build_id.is_some() || link.is_some()).then(|| {
             let identity = serde_json::json!({
                 "type": "ELF",
-                "build_id": build_id.unwrap_or_default(),
-                "debug_link": link.map(|link| link.name).unwrap_or_default(),
+                "build_id": build_id.as_deref().unwrap_or_default(),
+                "debug_link": link.as_deref().unwrap_or_default(),
                 "p_vaddr": format!("{:#x}", code.address),
                 "p_offset": format!("{:#x}", code.offset),
             });
