@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::known_binary::KnownBinary;
 use crate::binary::{Binary, DebugSearch};
 use crate::model::{JitMethod, Pid, Timestamp};
-use crate::process::{Body, FileId, MappedFile, Mapping, MappingKind, Record, RuntimeChange};
+use crate::process::{Body, FileId, LoadedMethod, MappedFile, Mapping, MappingKind, Record, RuntimeChange};
 use crate::symbols::KernelSymbols;
 use crate::sys::root::Root;
 use crate::unwind::rules::{JitUnwind, Memory};
@@ -155,6 +155,11 @@ impl JitUnwinds {
             self.bytes += unwind.heap_bytes() + 128;
             self.bodies.insert(key, (unwind, false));
         }
+    }
+
+    /// No later sample can be in a method that has been unloaded.
+    pub fn forget(&mut self, pid: Pid, method: &LoadedMethod) {
+        self.bodies.remove(&(pid, method.method.start, method.loaded));
     }
 
     pub fn tidy(&mut self, now: Timestamp) {

@@ -12,7 +12,7 @@ use super::trace::{TableUse, Trace};
 use crate::model::{Loss, Pid, Tid, Timestamp};
 use crate::nettrace::vocabulary::RECORDING_STARTED;
 use crate::nettrace::writer::DraftRow;
-use crate::process::{Body, Record, StackChange};
+use crate::process::{Body, Record, RuntimeChange, StackChange};
 
 /// Rows can trail the exit of their process or thread by this much.
 const AFTERLIFE: Duration = Duration::from_secs(1);
@@ -112,6 +112,11 @@ impl State {
             }
             body => {
                 if let Some(member) = self.members.get_mut(&pid) {
+                    if let Body::Runtime(RuntimeChange::MethodUnloaded { start }) = body
+                        && let Some(method) = member.process.code.method(start)
+                    {
+                        self.library.jit.forget(pid, method);
+                    }
                     apply_to_member(member, tid, time, body, &mut self.trace);
                 }
             }
@@ -240,5 +245,37 @@ fn apply_to_member(member: &mut Member, tid: Tid, time: Timestamp, body: Body, t
         }
         Body::ThreadExited => member.threads.entry(tid).or_default().exit(time),
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::nettrace::writer::Header;
+    use crate::pipeline::library::Binaries;
+    use crate::unwind::rules::tests::jit_method;
+
+    #[test]
+    fn the_unwind_info_of_a_method_goes_when_it_is_unloaded() {
+        let header = Header { start: Timestamp(1), wall_time: std::time::UNIX_EPOCH, keys: Vec::new() };
+        let binaries = Binaries::new(Arc::default());
+        let library = Library { binaries, kernel: None, jit: Default::default(), with_inlines: false };
+        let mut state = State::new(Trace::new(&header, 0), library, Tally::default(), 1);
+        let (pid, loaded, (bytes, method)) = (Pid(7), Timestamp(2), jit_method());
+        let mut memory = tempfile::tempfile().unwrap();
+        memory.write_all(&bytes).unwrap();
+
+        let load = RuntimeChange::MethodLoaded(Box::new(method.clone()));
+        state.apply(Record::about(pid, loaded, Body::Found), false);
+        state.apply(Record::about(pid, loaded, Body::Runtime(load)), false);
+        state.library.jit.get(pid, &method, loaded, Some(&memory));
+        assert!(state.library.jit.get(pid, &method, loaded, None).is_some());
+
+        let unload = RuntimeChange::MethodUnloaded { start: method.start };
+        state.apply(Record::about(pid, Timestamp(3), Body::Runtime(unload)), false);
+        assert!(state.library.jit.get(pid, &method, loaded, None).is_none());
     }
 }

@@ -7,7 +7,7 @@ mod parcel;
 mod ranges;
 mod record;
 
-pub use code_map::CodeMap;
+pub use code_map::{CodeMap, LoadedMethod};
 pub use mapping::*;
 pub use message::Message;
 pub use parcel::{Packed, Parcel};

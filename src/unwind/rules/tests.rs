@@ -165,7 +165,7 @@ fn entry_points_are_roots_with_or_without_tables() {
 }
 
 /// A method at 0x100 that pushes rbp and takes 32 bytes, with a funclet that takes 8, as the runtime lays it out.
-fn jit_method() -> (Vec<u8>, JitMethod) {
+pub fn jit_method() -> (Vec<u8>, JitMethod) {
     let mut memory = vec![0; 0x200];
     let mut put = |at: usize, bytes: &[u8]| memory[at..][..bytes.len()].copy_from_slice(bytes);
     put(0xf8, &0x40_u64.to_le_bytes());
