@@ -129,10 +129,11 @@ fn outsiders_stay_out_of_the_file_with_perf() {
 fn kernel_threads_get_samples_and_the_idle_task_gets_none() {
     in_guest(|| {
         let mut recording = Recording::start(ALL_CPU.into_iter().chain(["--sampler", "bpf"]));
-        // A kernel worker carries each byte across a pseudo-terminal.
+        // A new mask makes the kernel start new workers, and one of them carries each byte across a pseudo-terminal.
+        std::fs::write("/sys/devices/virtual/workqueue/cpumask", "1").unwrap();
         let pty = nix::pty::openpty(None, None).unwrap();
         let (mut near, mut far) = (File::from(pty.slave), File::from(pty.master));
-        for _ in 0..5000 {
+        for _ in 0..20_000 {
             near.write_all(&[b'x'; 1024]).unwrap();
             far.read_exact(&mut [0; 1024]).unwrap();
         }
@@ -141,7 +142,7 @@ fn kernel_threads_get_samples_and_the_idle_task_gets_none() {
 
         let work = trace.all_samples().through(&["ret_from_fork", "worker_thread", "flush_to_ldisc"]);
         assert_within("samples of the worker", work.len(), 10..);
-        assert_contains(&trace.process(work[0].pid).command_line, "kworker");
+        work.iter().for_each(|sample| assert_contains(&trace.process(sample.pid).command_line, "kworker"));
         work.assert_percent("all kernel", |stack| stack.iter().all(|frame| frame.starts_with("vmlinux!")), 100.0..);
         assert_eq!(trace.samples(0).len(), 0);
     });

@@ -23,6 +23,8 @@ use crate::sys::root::Root;
 
 /// Samples and events of a process can trail its exit by this much.
 const AFTERLIFE: Duration = Duration::from_secs(2);
+/// The parent of every kernel thread.
+const KTHREADD: Pid = Pid(2);
 
 /// What the other sources need to know.
 #[derive(Debug, Clone, Copy)]
@@ -255,6 +257,11 @@ impl Tracker {
         self.processes.insert(pid, child);
         self.tell_kernel_of(pid);
         self.records.push(Record::about(pid, time, Body::Forked { parent, parent_thread }));
+        // A kernel thread gets its own name during the fork, and no notice tells of it.
+        if parent == KTHREADD && is_in_first_pid_namespace() {
+            let tid = pid.main_thread();
+            self.name_thread(pid, tid, proc::thread_name(tid).unwrap_or_default(), time);
+        }
     }
 
     fn adopt_if_target(&mut self, pid: Pid, name: Option<&str>, time: Timestamp) -> bool {
