@@ -12,6 +12,7 @@ mod nettrace;
 mod sys;
 
 mod process;
+mod record;
 mod symbols;
 mod unwind;
 

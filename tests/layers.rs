@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: [&[&str]; 6] = [
     &["model"],
     &["binary", "dotnet", "nettrace", "sys"],
-    &["process", "symbols", "unwind"],
+    &["process", "record", "symbols", "unwind"],
     &["pipeline", "source"],
     &["analysis", "export", "session"],
     &["cli", "fuzz"],

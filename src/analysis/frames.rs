@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::code_map::Named;
+use super::address_resolver::Named;
 use super::trace::Process;
 use super::waiting::{Hint, hint_of};
 use crate::model::StackEnd;

@@ -3,7 +3,7 @@
 //! [`load`] sums events by thread and distinct stack into a [`Trace`]. Each module of [`views`] makes
 //! one report's figures from that. How they are worded is the job of `cli`.
 
-mod code_map;
+mod address_resolver;
 mod event_types;
 mod filter;
 mod frames;
@@ -14,7 +14,7 @@ mod order;
 mod processes;
 mod stack_facts;
 mod stack_table;
-mod tally;
+mod sums;
 mod thread_stacks;
 mod trace;
 pub mod views;
@@ -25,8 +25,8 @@ pub use frames::{CodeKind, Frame, FrameId};
 pub use input::unpack;
 #[cfg(fuzzing)]
 pub use load::fuzz;
-pub use load::{ListedEvent, Options, Watcher, load};
+pub use load::{EventVisitor, ListedEvent, Options, load};
 pub use stack_table::{StackId, StackTable};
 pub use thread_stacks::{ThreadGroup, thread_groups};
-pub use trace::{SampleKind, Site, Trace};
+pub use trace::{RowContext, SampleKind, Trace};
 pub use waiting::WaitKind;

@@ -1,6 +1,6 @@
 //! Works out, once for each distinct stack, how it is shown and what it says about its thread.
 
-use super::code_map::PlaceId;
+use super::address_resolver::PlaceId;
 use super::frames::{CodeKind, Frame, FrameId, FrameTable, Role};
 use super::stack_table::{StackId, StackTable};
 use super::waiting::{Hint, WaitKind};

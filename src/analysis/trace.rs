@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::frames::{CodeKind, Frame, FrameId};
 use super::gc::GcHistory;
 use super::stack_table::{StackId, StackTable};
-use super::tally::Total;
+use super::sums::Total;
 use super::waiting::WaitKind;
 use crate::dotnet::clr_events::ObjectHeap;
 use crate::dotnet::counter_events::{Counter, CounterDecoder};
@@ -24,7 +24,7 @@ pub struct Trace {
     pub(super) sampled_since: u64,
     /// The part that the filter chose.
     pub window: Range<u64>,
-    /// The length of the time slices that [`Site::slice`] counts from the window's start.
+    /// The length of the time slices that [`RowContext::slice`] counts from the window's start.
     pub slice_length: u64,
     pub processes: Vec<Process>,
     pub threads: Vec<Thread>,
@@ -98,7 +98,7 @@ pub struct Thread {
 
 /// Where and when some events happened.
 #[derive(Debug, Clone, Copy)]
-pub struct Site {
+pub struct RowContext {
     pub process: u32,
     pub thread: u32,
     pub stack: StackId,
@@ -109,7 +109,7 @@ pub struct Site {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Row<T> {
-    pub site: Site,
+    pub site: RowContext,
     pub detail: T,
     pub total: Total,
 }
@@ -164,7 +164,7 @@ impl Trace {
         &self.frames[id.0 as usize]
     }
 
-    pub fn process(&self, site: &Site) -> &Process {
+    pub fn process(&self, site: &RowContext) -> &Process {
         &self.processes[site.process as usize]
     }
 

@@ -14,7 +14,7 @@ use crate::dotnet::Selection;
 use crate::model::Pid;
 use crate::session::check::{Status, preflight};
 use crate::session::launch::Launch;
-use crate::session::{self, Observer, OutputPlan, Plan};
+use crate::session::{self, Observer, OutputPlan, RecordingOptions};
 use crate::source::runtime::{Rundown, Transport};
 use crate::source::sampler::SamplerKind;
 use crate::source::tracepoints::{ResolveError, Tracepoints};
@@ -171,7 +171,7 @@ pub fn run_preflight(observer: &mut dyn Observer) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn warn_of_frequency(plan: &Plan, observer: &mut dyn Observer) {
+fn warn_of_frequency(plan: &RecordingOptions, observer: &mut dyn Observer) {
     let allowed = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap_or_default();
     if let Some(allowed) = allowed.trim().parse::<u32>().ok().filter(|&allowed| allowed < plan.frequency) {
         observer.warn(&format!(
@@ -186,7 +186,7 @@ fn warn_of_frequency(plan: &Plan, observer: &mut dyn Observer) {
 }
 
 impl RecordArgs {
-    fn into_plan(self) -> anyhow::Result<Plan> {
+    fn into_plan(self) -> anyhow::Result<RecordingOptions> {
         let usage = |text: String| anyhow::Error::new(UsageError(text));
         let names: Vec<String> = self.names.iter().map(|name| name.trim().to_owned()).collect();
         if !self.all && self.pids.is_empty() && names.is_empty() && self.cgroup.is_none() && self.launched.is_empty() {
@@ -218,7 +218,7 @@ impl RecordArgs {
         let cgroup = self.cgroup.as_deref().map(Cgroup::find).transpose()?;
         // A command's own arguments may hold secrets.
         let options = std::env::args_os().skip(1).take_while(|word| word != "--");
-        Ok(Plan {
+        Ok(RecordingOptions {
             targets: Targets { all: self.all, pids: self.pids, names, cgroup, ancestor: None },
             selection,
             tracepoints,

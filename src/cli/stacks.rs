@@ -17,7 +17,7 @@ use crate::analysis::{self, ThreadGroup, thread_groups};
 use crate::dotnet::Selection;
 use crate::model::{Pid, plural, printable};
 use crate::pipeline::Gauges;
-use crate::session::{self, Observer, OutputPlan, Plan};
+use crate::session::{self, Observer, OutputPlan, RecordingOptions};
 use crate::source::runtime::{Rundown, Transport};
 use crate::source::sampler::SamplerKind;
 use crate::source::tracker::Targets;
@@ -56,7 +56,7 @@ impl Observer for Warnings {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     record::run_preflight(&mut Warnings)?;
     let memory = Arc::new(File::from(memfd_create("stacks", MFdFlags::MFD_CLOEXEC)?));
-    let plan = Plan {
+    let plan = RecordingOptions {
         targets: Targets { pids: vec![args.pid], ..Targets::default() },
         selection: Selection { cpu_sampling: true, thread_time: true, providers: Vec::new() },
         tracepoints: Vec::new(),

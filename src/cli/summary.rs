@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::say;
 use crate::model::{StackEnd, describe_size, grouped, plural};
-use crate::pipeline::{Gauges, Tally};
-use crate::session::{End, Observer, Plan, Summary};
+use crate::pipeline::{Gauges, RecordingTotals};
+use crate::session::{EndReason, Observer, RecordingOptions, Summary};
 use crate::sys::own_process::is_in_first_pid_namespace;
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(250);
@@ -29,7 +29,7 @@ pub struct Terminal {
 
 impl Terminal {
     /// A command shares the terminal, so no progress line is drawn over its output.
-    pub fn new(plan: &Plan, has_command: bool) -> Terminal {
+    pub fn new(plan: &RecordingOptions, has_command: bool) -> Terminal {
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         Terminal {
             shows_progress: !has_command && !is_dumb && std::io::stderr().is_terminal(),
@@ -109,8 +109,8 @@ pub fn print_summary(summary: &Summary, terminal: &Terminal) {
         describe_size(written.bytes)
     ));
     match summary.end {
-        End::MaxSize => row("stopped", "at --max-size; raise it, or add --rotate"),
-        End::TargetsExited if !terminal.has_command => row("stopped", "as every target has exited"),
+        EndReason::MaxSize => row("stopped", "at --max-size; raise it, or add --rotate"),
+        EndReason::TargetsExited if !terminal.has_command => row("stopped", "as every target has exited"),
         _ => {}
     }
     let lost: u64 = counts.lost.iter().filter(|(loss, _)| loss.is_of_samples()).map(|(_, count)| count).sum();
@@ -166,7 +166,7 @@ pub fn print_summary(summary: &Summary, terminal: &Terminal) {
     say(&format!("Next: ucollect report {word}"));
 }
 
-fn quality(Tally { counts, .. }: &Tally) -> String {
+fn quality(RecordingTotals { counts, .. }: &RecordingTotals) -> String {
     // Rounded down, so that 100% means all.
     let percent = |part: u64, whole: u64| format!("{:.1}%", (1000 * part / whole.max(1)) as f64 / 10.0);
     match counts.ends.iter().sum() {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, bail};
 
 use super::{UsageError, record, say, units};
-use crate::analysis::{self, Filter, Options, Trace, Watcher};
+use crate::analysis::{self, EventVisitor, Filter, Options, Trace};
 use crate::model::Pid;
 use crate::nettrace::reader::ReadError;
 
@@ -74,7 +74,7 @@ pub fn display_name(path: &Path) -> String {
 }
 
 /// Reads a trace, and makes sure that the filter selects something in it.
-pub fn read(path: &Path, options: &Options, watcher: Option<Watcher<'_>>) -> anyhow::Result<Trace> {
+pub fn read(path: &Path, options: &Options, watcher: Option<EventVisitor<'_>>) -> anyhow::Result<Trace> {
     let shown = if is_standard_stream(path) { display_name(path) } else { path.display().to_string() };
     // A listing shows its own progress, perhaps in a pager.
     let file = Progress::open(path, watcher.is_none())?;

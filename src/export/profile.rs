@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::analysis::{CodeKind, Frame, FrameId, SampleKind, Site, StackId, Trace, WaitKind};
+use crate::analysis::{CodeKind, Frame, FrameId, RowContext, SampleKind, StackId, Trace, WaitKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Measure {
@@ -24,7 +24,7 @@ pub struct Profile {
 }
 
 pub struct Entry {
-    pub site: Site,
+    pub site: RowContext,
     pub count: u64,
     /// Samples, nanoseconds, bytes or exceptions.
     pub weight: u64,
@@ -35,12 +35,12 @@ impl Profile {
     pub fn new(mut trace: Trace, measure: Measure) -> Profile {
         let (frames, stacks, texts) = (&mut trace.frames, &mut trace.stacks, &trace.texts);
         let mut labels = HashMap::new();
-        let mut labelled = |site: Site, label: &str| {
+        let mut labelled = |site: RowContext, label: &str| {
             let frame = *labels.entry(label.to_owned()).or_insert_with(|| {
                 frames.push(Frame::label(format!("[{label}]"), CodeKind::Label));
                 FrameId(frames.len() as u32 - 1)
             });
-            Site { stack: stacks.push(site.stack, frame), ..site }
+            RowContext { stack: stacks.push(site.stack, frame), ..site }
         };
         let entry = |site, count, weight| Entry { site, count, weight };
         let mut entries: Vec<_> = match measure {

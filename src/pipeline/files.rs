@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Options;
-use super::state::State;
-use super::trace::Trace;
+use super::state::Resolver;
+use super::trace::TraceWriter;
 use crate::model::Timestamp;
 use crate::nettrace::writer::Header;
 use crate::sys::clock;
@@ -16,7 +16,7 @@ pub trait Sink {
     fn start_next_file(&mut self);
 }
 
-pub struct Files<S> {
+pub struct FileOutput<S> {
     sink: S,
     options: Options,
     next_rotation: Option<Timestamp>,
@@ -29,15 +29,15 @@ pub struct Files<S> {
     is_ending: bool,
 }
 
-impl<S: Sink> Files<S> {
+impl<S: Sink> FileOutput<S> {
     /// Begins the first file.
-    pub fn begin(options: Options, mut sink: S) -> (Files<S>, Trace) {
-        let mut trace = Trace::new(&header(&options, options.start), 0);
+    pub fn begin(options: Options, mut sink: S) -> (FileOutput<S>, TraceWriter) {
+        let mut trace = TraceWriter::new(&header(&options, options.start), 0);
         // TraceEvent refuses a file with no rows.
         trace.write_count("files.earlier", 0);
         sink.append(trace.encoder.take_batch(), Vec::new());
         let (next_rotation, earlier_bytes, draft_bytes, is_full, is_ending) = Default::default();
-        (Files { sink, options, next_rotation, earlier_bytes, draft_bytes, is_full, is_ending }, trace)
+        (FileOutput { sink, options, next_rotation, earlier_bytes, draft_bytes, is_full, is_ending }, trace)
     }
 
     pub fn rotate_from(&mut self, time: Timestamp) {
@@ -48,12 +48,12 @@ impl<S: Sink> Files<S> {
         self.next_rotation = self.next_rotation.filter(|&next| next < time);
     }
 
-    pub fn total_bytes(&self, trace: &Trace) -> u64 {
+    pub fn total_bytes(&self, trace: &TraceWriter) -> u64 {
         self.earlier_bytes + trace.encoder.total_bytes() + 4
     }
 
     #[inline]
-    pub fn rotate_if_due(&mut self, time: Timestamp, state: &mut State) {
+    pub fn rotate_if_due(&mut self, time: Timestamp, state: &mut Resolver) {
         if let Some(due) = self.next_rotation.filter(|&due| time >= due) {
             self.start_next(due, state);
             // After a long stall, the periods that it covered get no empty files.
@@ -65,7 +65,7 @@ impl<S: Sink> Files<S> {
 
     /// Ends a file that has reached `--max-size`.
     #[inline]
-    pub fn end_if_large(&mut self, state: &mut State) {
+    pub fn end_if_large(&mut self, state: &mut Resolver) {
         let Some(max) = self.options.max_size.filter(|_| !self.is_full) else { return };
         // A draft is there twice while it is being replaced.
         let reserve = closing_bytes(max) + (2 * self.draft_bytes).min(max / 4);
@@ -81,13 +81,13 @@ impl<S: Sink> Files<S> {
     }
 
     /// Ends the recording at `time`. Notes and late rows may still follow.
-    pub fn end(&mut self, time: Timestamp, state: &mut State) {
+    pub fn end(&mut self, time: Timestamp, state: &mut Resolver) {
         self.write_open_waits(time, state);
         (self.is_ending, self.next_rotation) = (true, None);
     }
 
     /// A file ends with the waits that are still going on, as far as they have got.
-    fn write_open_waits(&self, time: Timestamp, state: &mut State) {
+    fn write_open_waits(&self, time: Timestamp, state: &mut Resolver) {
         if !self.is_ending {
             let limit = self.options.max_size.map_or(u64::MAX, |max| max - closing_bytes(max) / 2);
             state.write_open_waits(time, limit);
@@ -95,7 +95,7 @@ impl<S: Sink> Files<S> {
     }
 
     /// Hands over the rows so far. The waits that are going on follow as a draft, in case this is the last call.
-    pub fn commit(&mut self, state: &mut State) {
+    pub fn commit(&mut self, state: &mut Resolver) {
         let open_waits = if self.is_ending { Vec::new() } else { state.open_waits() };
         let blocks = take_batch(state);
         let draft = if open_waits.is_empty() { Vec::new() } else { state.trace.encoder.draft(&open_waits) };
@@ -103,17 +103,17 @@ impl<S: Sink> Files<S> {
     }
 
     /// Hands over the last rows of a file.
-    pub fn close(&mut self, state: &mut State) {
+    pub fn close(&mut self, state: &mut Resolver) {
         state.write_late_names();
         self.append(take_batch(state), Vec::new());
     }
 
-    fn start_next(&mut self, time: Timestamp, state: &mut State) {
+    fn start_next(&mut self, time: Timestamp, state: &mut Resolver) {
         self.write_open_waits(time, state);
         self.close(state);
         self.earlier_bytes = self.total_bytes(&state.trace);
         self.sink.start_next_file();
-        let mut trace = Trace::new(&header(&self.options, time), state.trace.epoch + 1);
+        let mut trace = TraceWriter::new(&header(&self.options, time), state.trace.epoch + 1);
         trace.write_count("files.earlier", state.tally.files.into());
         state.begin_file(trace);
         self.append(take_batch(state), Vec::new());
@@ -132,7 +132,7 @@ fn closing_bytes(max_size: u64) -> u64 {
     (max_size / 4).min(256 << 10)
 }
 
-fn take_batch(State { tally, trace, .. }: &mut State) -> Vec<u8> {
+fn take_batch(Resolver { tally, trace, .. }: &mut Resolver) -> Vec<u8> {
     tally.write(trace);
     trace.encoder.take_batch()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use crate::process::{Body, Record};
+use crate::record::{Record, RecordKind};
 
 #[derive(Default)]
 pub struct Gauges {
@@ -21,29 +21,29 @@ pub struct Gauges {
 
 /// The bytes of some records, to add to the backlog or take from it in one go.
 #[derive(Default)]
-pub struct Load {
+pub struct BacklogBytes {
     pub samples: usize,
     pub events: usize,
 }
 
-impl Load {
+impl BacklogBytes {
     #[inline]
     pub fn add(&mut self, record: &Record) {
         match record.body {
             _ if record.is_sample() => self.samples += record.size(),
-            Body::Event(_) => self.events += record.size(),
+            RecordKind::Event(_) => self.events += record.size(),
             _ => {}
         }
     }
 }
 
 impl Gauges {
-    pub fn add_backlog(&self, load: &Load) {
+    pub fn add_backlog(&self, load: &BacklogBytes) {
         self.sample_backlog.fetch_add(load.samples, Relaxed);
         self.event_backlog.fetch_add(load.events, Relaxed);
     }
 
-    pub fn remove_backlog(&self, load: &Load) {
+    pub fn remove_backlog(&self, load: &BacklogBytes) {
         self.sample_backlog.fetch_sub(load.samples, Relaxed);
         self.event_backlog.fetch_sub(load.events, Relaxed);
     }

@@ -15,17 +15,17 @@ const MAX_ANSWERS: usize = 4096;
 /// An answer with its key, its share of the table, and a name of the usual length.
 const ANSWER_BYTES: usize = 128;
 
-pub struct KnownBinary {
+pub struct CachedBinary {
     pub binary: Binary,
     steps: FxHashMap<(FileOffset, Position), Option<Step>>,
     return_addresses: FxHashMap<FileOffset, bool>,
     symbols: FxHashMap<FileOffset, Option<Arc<Symbol>>>,
 }
 
-impl KnownBinary {
-    pub fn new(binary: Binary) -> KnownBinary {
+impl CachedBinary {
+    pub fn new(binary: Binary) -> CachedBinary {
         let (steps, return_addresses, symbols) = Default::default();
-        KnownBinary { binary, steps, return_addresses, symbols }
+        CachedBinary { binary, steps, return_addresses, symbols }
     }
 
     pub fn step(&mut self, at: FileOffset, position: Position) -> Option<Step> {

@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::trace::Trace;
+use super::trace::TraceWriter;
 use crate::model::{FileOffset, Timestamp};
 use crate::nettrace::vocabulary::{LATE_NAMES_MAPPING, UNNAMED_DOTNET_CODE};
 use crate::nettrace::writer::ThreadIndex;
@@ -23,7 +23,7 @@ pub struct LateNames {
 
 impl LateNames {
     /// Returns `None` when there are too many.
-    pub fn reserve(&mut self, address: u64, thread: ThreadIndex, trace: &mut Trace) -> Option<u64> {
+    pub fn reserve(&mut self, address: u64, thread: ThreadIndex, trace: &mut TraceWriter) -> Option<u64> {
         let (_, start) = *self.mapping.get_or_insert_with(|| {
             let start = trace.reserve_addresses(MAX_ADDRESSES * SLOT_SIZE);
             let range = start..start + MAX_ADDRESSES * SLOT_SIZE;
@@ -37,7 +37,7 @@ impl LateNames {
         self.slots.is_empty()
     }
 
-    pub fn write(self, code: &CodeMap, thread: ThreadIndex, trace: &mut Trace) {
+    pub fn write(self, code: &CodeMap, thread: ThreadIndex, trace: &mut TraceWriter) {
         let Some((mapping, _)) = self.mapping else { return };
         for (address, (slot, seen)) in self.slots {
             // A collectible method, or one that was loaded later, may have taken the place of the code that ran.

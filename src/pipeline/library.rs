@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::known_binary::KnownBinary;
+use super::known_binary::CachedBinary;
 use crate::binary::{Binary, DebugSearch};
 use crate::model::{JitMethod, Pid, Timestamp};
-use crate::process::{Body, FileId, LoadedMethod, MappedFile, Mapping, MappingKind, Record, RuntimeChange};
+use crate::process::{FileId, LoadedMethod, MappedFile, Mapping, MappingKind};
+use crate::record::{Record, RecordKind, RuntimeChange};
 use crate::symbols::KernelSymbols;
 use crate::sys::root::Root;
 use crate::unwind::rules::{JitUnwind, Memory};
@@ -32,7 +33,7 @@ impl Memory for ProcessMemory<'_> {
 }
 
 struct Parsed {
-    known: KnownBinary,
+    known: CachedBinary,
     path: Arc<str>,
     mapped: Weak<MappedFile>,
     last_used: Timestamp,
@@ -41,18 +42,18 @@ struct Parsed {
 
 pub struct Binaries {
     parsed: FxHashMap<FileId, Parsed>,
-    vdso: KnownBinary,
+    vdso: CachedBinary,
     symbol_dirs: Arc<[PathBuf]>,
 }
 
 impl Binaries {
     pub fn new(symbol_dirs: Arc<[PathBuf]>) -> Binaries {
-        let vdso = KnownBinary::new(Binary::from_bytes(own_vdso().unwrap_or_default()));
+        let vdso = CachedBinary::new(Binary::from_bytes(own_vdso().unwrap_or_default()));
         Binaries { parsed: FxHashMap::default(), vdso, symbol_dirs }
     }
 
     /// `root` is that of a process that has the mapping.
-    pub fn get(&mut self, mapping: &Mapping, root: Option<&Arc<Root>>, now: Timestamp) -> Option<&mut KnownBinary> {
+    pub fn get(&mut self, mapping: &Mapping, root: Option<&Arc<Root>>, now: Timestamp) -> Option<&mut CachedBinary> {
         if mapping.kind == MappingKind::Vdso {
             return Some(&mut self.vdso);
         }
@@ -62,7 +63,7 @@ impl Binaries {
             let open_in_target = Box::new(move |path: &Path| root.as_ref()?.open_file(path).ok());
             let search =
                 DebugSearch { path: mapping.path.to_string(), extra_dirs: self.symbol_dirs.clone(), open_in_target };
-            let known = KnownBinary::new(Binary::new(mapped.file.clone(), search));
+            let known = CachedBinary::new(Binary::new(mapped.file.clone(), search));
             Parsed { known, path: mapping.path.clone(), mapped: Weak::new(), last_used: now, is_reported: false }
         });
         (parsed.mapped, parsed.last_used) = (Arc::downgrade(mapped), now);
@@ -120,10 +121,10 @@ pub struct JitUnwinds {
 impl JitUnwinds {
     pub fn see_arrival(&mut self, record: &Record, now: Timestamp) {
         match &record.body {
-            Body::Mapped(mapping) => {
+            RecordKind::Mapped(mapping) => {
                 self.memories.extend(mapping.memory.as_ref().map(|memory| (record.pid, Arc::downgrade(memory))));
             }
-            Body::Runtime(RuntimeChange::MethodLoaded(method))
+            RecordKind::Runtime(RuntimeChange::MethodLoaded(method))
                 if self.bytes < JIT_BUDGET && now.since(record.time) < UNUSED_JIT_LIFETIME =>
             {
                 if let Some(memory) = self.memories.get(&record.pid).and_then(Weak::upgrade) {
@@ -172,7 +173,7 @@ impl JitUnwinds {
     }
 }
 
-pub struct Library {
+pub struct CodeCache {
     pub binaries: Binaries,
     pub kernel: Option<KernelSymbols>,
     pub jit: JitUnwinds,

@@ -25,15 +25,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::files::Files;
+use self::files::FileOutput;
 pub use self::files::Sink;
-pub use self::gauges::{Gauges, Load};
-use self::library::{Binaries, Library};
-use self::state::State;
-pub use self::tally::Tally;
+pub use self::gauges::{BacklogBytes, Gauges};
+use self::library::{Binaries, CodeCache};
+use self::state::Resolver;
+pub use self::tally::RecordingTotals;
 use self::window::Window;
 use crate::model::Timestamp;
-use crate::process::{Body, Record};
+use crate::record::{Record, RecordKind};
 use crate::symbols::KernelSymbols;
 
 /// With the ordering window, this keeps what a kill can lose under two seconds.
@@ -63,31 +63,31 @@ pub struct Batch {
 
 pub struct Pipeline<S> {
     gauges: Arc<Gauges>,
-    files: Files<S>,
+    files: FileOutput<S>,
     window: Window,
-    state: State,
+    state: Resolver,
     last_commit: Timestamp,
     last_tidy: Timestamp,
 }
 
 impl<S: Sink> Pipeline<S> {
     pub fn new(options: Options, gauges: Arc<Gauges>, sink: S) -> Pipeline<S> {
-        let (files, trace) = Files::begin(options.clone(), sink);
-        let mut tally = Tally::default();
+        let (files, trace) = FileOutput::begin(options.clone(), sink);
+        let mut tally = RecordingTotals::default();
         tally.begin_file();
         let kernel = KernelSymbols::load().ok().filter(|symbols| !symbols.is_hidden());
         if kernel.is_none() {
             tally.note("kernel frames have no names, as /proc/kallsyms hides its addresses".into());
         }
         let binaries = Binaries::new(options.symbol_dirs);
-        let library = Library { binaries, kernel, jit: Default::default(), with_inlines: options.with_inlines };
-        let state = State::new(trace, library, tally, ((options.period_ns + 500_000) / 1_000_000).max(1));
+        let library = CodeCache { binaries, kernel, jit: Default::default(), with_inlines: options.with_inlines };
+        let state = Resolver::new(trace, library, tally, ((options.period_ns + 500_000) / 1_000_000).max(1));
         let (last_commit, last_tidy) = (options.start, options.start);
         Pipeline { gauges, files, window: Window::default(), state, last_commit, last_tidy }
     }
 
     pub fn push(&mut self, Batch { time, records }: Batch) {
-        if let Some(began) = records.iter().find(|record| matches!(record.body, Body::SamplingBegan)) {
+        if let Some(began) = records.iter().find(|record| matches!(record.body, RecordKind::SamplingBegan)) {
             self.files.rotate_from(began.time);
         }
         records.iter().for_each(|record| self.state.library.jit.see_arrival(record, time));
@@ -112,7 +112,7 @@ impl<S: Sink> Pipeline<S> {
     }
 
     /// Writes all that is left. Sampling stopped at `end`.
-    pub fn finish(mut self, end: Timestamp) -> Tally {
+    pub fn finish(mut self, end: Timestamp) -> RecordingTotals {
         self.files.rotate_only_before(end - window::DELAY);
         self.release(end, None);
         self.files.end(end, &mut self.state);
@@ -125,17 +125,17 @@ impl<S: Sink> Pipeline<S> {
     /// Writes the records up to `limit`. One that is newer than `patient_after` may hold the rest back.
     fn release(&mut self, limit: Timestamp, patient_after: Option<Timestamp>) {
         let Pipeline { gauges, files, window, state, .. } = self;
-        let (mut done, mut reached) = (Load::default(), limit);
+        let (mut done, mut reached) = (BacklogBytes::default(), limit);
         while let Some(record) = window.pop_until(limit) {
             files.rotate_if_due(record.time, state);
             done.add(&record);
             if files.is_full && record.is_row() {
                 continue;
             }
-            let is_patient = patient_after.is_some_and(|after| record.time > after);
-            if let Some(held) = state.apply(record, is_patient) {
+            let may_wait = patient_after.is_some_and(|after| record.time > after);
+            if let Some(held) = state.apply(record, may_wait) {
                 // It has been unpacked, and has another size now.
-                let mut kept = Load::default();
+                let mut kept = BacklogBytes::default();
                 kept.add(&held);
                 gauges.add_backlog(&kept);
                 reached = held.time;

@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::library::Library;
+use super::library::CodeCache;
 use super::placement::{Image, Placer};
-use super::process::{Names, Process};
-use super::trace::Trace;
+use super::process::{AttachState, Process};
+use super::trace::TraceWriter;
 use crate::model::FileOffset;
 use crate::nettrace::vocabulary::{
     DOTNET_CODE_MAPPING, JIT_MAPPING, KERNEL_MAPPING, MARKER_MAPPING, UNNAMED_DOTNET_CODE,
@@ -44,8 +44,8 @@ impl Label {
 
 pub struct Namer<'a> {
     pub process: &'a mut Process,
-    pub library: &'a mut Library,
-    pub trace: &'a mut Trace,
+    pub library: &'a mut CodeCache,
+    pub trace: &'a mut TraceWriter,
 }
 
 impl Namer<'_> {
@@ -133,7 +133,7 @@ impl Namer<'_> {
     }
 
     fn generated_label(&mut self, address: u64) -> Label {
-        let is_dotnet = self.process.names != Names::None;
+        let is_dotnet = self.process.names != AttachState::None;
         let fallback_module = if is_dotnet { DOTNET_CODE_MAPPING } else { JIT_MAPPING };
         let (module, name, start, size): (Option<Arc<str>>, Box<str>, u64, u64) =
             if let Some(loaded) = self.process.code.method(address) {

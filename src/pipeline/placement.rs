@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::trace::Trace;
+use super::trace::TraceWriter;
 use crate::model::FileOffset;
 use crate::nettrace::writer::ThreadIndex;
 use crate::process::{FileId, RangeMap};
@@ -52,7 +52,7 @@ pub struct Placement {
 /// Writes to a trace on behalf of one process.
 pub struct Placer<'a> {
     pub placement: &'a mut Placement,
-    pub trace: &'a mut Trace,
+    pub trace: &'a mut TraceWriter,
     pub thread: ThreadIndex,
 }
 

@@ -8,19 +8,20 @@ use super::late_names::LateNames;
 use super::placement::{Placement, Placer};
 use super::sites::Sites;
 use super::stacks::NodeId;
-use super::tally::Busy;
-use super::trace::{PerEpoch, Trace, Value};
+use super::tally::MethodSamples;
+use super::trace::{PerEpoch, TraceWriter, Value};
 use crate::model::{Pid, Tid, Timestamp};
 use crate::nettrace::vocabulary::NAME_SLASH;
 use crate::nettrace::writer::ThreadIndex;
-use crate::process::{CodeMap, ProcessInfo, RuntimeChange};
+use crate::process::{CodeMap, ProcessInfo};
+use crate::record::RuntimeChange;
 use crate::symbols::PerfMap;
 
 const PERF_MAP_RETRY: Duration = Duration::from_secs(1);
 
 /// What a .NET runtime is telling us of its code.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub enum Names {
+pub enum AttachState {
     #[default]
     None,
     Attaching,
@@ -49,14 +50,14 @@ pub struct Process {
     pub born: Option<Timestamp>,
     pub exited: Option<Timestamp>,
     pub code: CodeMap,
-    pub names: Names,
+    pub names: AttachState,
     entry_assembly: String,
     runtime_version: String,
     perf_map: Option<PerfMap>,
     perf_map_checked: Option<Timestamp>,
     pub sites: Sites,
     pub file: InFile,
-    pub busy: Busy,
+    pub busy: MethodSamples,
 }
 
 impl Process {
@@ -95,14 +96,14 @@ impl Process {
 
     /// Whether unknown generated code may yet be announced.
     pub fn expects_names(&self) -> bool {
-        self.names == Names::Attaching || self.code.has_methods()
+        self.names == AttachState::Attaching || self.code.has_methods()
     }
 
-    pub fn apply(&mut self, change: RuntimeChange, time: Timestamp, trace: &mut Trace) {
+    pub fn apply(&mut self, change: RuntimeChange, time: Timestamp, trace: &mut TraceWriter) {
         match change {
-            RuntimeChange::Attaching => self.names = Names::Attaching,
+            RuntimeChange::Attaching => self.names = AttachState::Attaching,
             RuntimeChange::Attached => {
-                self.names = Names::Attached;
+                self.names = AttachState::Attached;
                 self.write_late_names(trace);
                 // A rundown gives the assemblies after their methods.
                 self.sites.clear();
@@ -113,7 +114,7 @@ impl Process {
             }
             RuntimeChange::MethodLoaded(method) => self.sites.forget(self.code.load_method(*method, time)),
             RuntimeChange::MethodUnloaded { start } => self.sites.forget(self.code.unload_method(start)),
-            RuntimeChange::BrokeOff => self.sites.forget(self.code.unload_collectible_methods()),
+            RuntimeChange::StreamCut => self.sites.forget(self.code.unload_collectible_methods()),
             RuntimeChange::ModuleLoaded { id, assembly, path } => self.code.load_module(id, assembly, path),
             RuntimeChange::AssemblyLoaded { id, is_collectible } => self.code.load_assembly(id, is_collectible),
             RuntimeChange::ModuleUnloaded { id } => self.code.unload_module(id),
@@ -121,12 +122,12 @@ impl Process {
     }
 
     /// While its names are on their way, returns a made-up address whose symbol is to follow.
-    pub fn reserve_late_name(&mut self, address: u64, trace: &mut Trace) -> Option<u64> {
-        let thread = (self.names == Names::Attaching).then(|| self.announce(trace))?;
+    pub fn reserve_late_name(&mut self, address: u64, trace: &mut TraceWriter) -> Option<u64> {
+        let thread = (self.names == AttachState::Attaching).then(|| self.announce(trace))?;
         self.file.late_names.reserve(address, thread, trace)
     }
 
-    pub fn write_late_names(&mut self, trace: &mut Trace) {
+    pub fn write_late_names(&mut self, trace: &mut TraceWriter) {
         if !self.file.late_names.is_empty() {
             let thread = self.announce(trace);
             std::mem::take(&mut self.file.late_names).write(&self.code, thread, trace);
@@ -158,18 +159,18 @@ impl Process {
         (is_current && [0, self.info.user].contains(&metadata.uid())).then(|| PerfMap::new(file))
     }
 
-    pub fn placer<'a>(&'a mut self, trace: &'a mut Trace) -> Placer<'a> {
+    pub fn placer<'a>(&'a mut self, trace: &'a mut TraceWriter) -> Placer<'a> {
         let thread = self.announce(trace);
         Placer { placement: &mut self.file.placement, trace, thread }
     }
 
-    pub fn define_thread(&mut self, tid: Tid, name: &str, trace: &mut Trace) -> ThreadIndex {
+    pub fn define_thread(&mut self, tid: Tid, name: &str, trace: &mut TraceWriter) -> ThreadIndex {
         self.announce(trace);
         trace.encoder.define_thread(self.pid, Tid(tid.0 + self.file.thread_id_shift.unwrap_or(0)), name)
     }
 
     /// Writes the process's name, unless the file has it, and returns the thread for rows about the process.
-    pub fn announce(&mut self, trace: &mut Trace) -> ThreadIndex {
+    pub fn announce(&mut self, trace: &mut TraceWriter) -> ThreadIndex {
         let is_new = self.file.thread_id_shift.is_none();
         let shift = *self.file.thread_id_shift.get_or_insert_with(|| trace.thread_id_shift(self.pid));
         let define = || trace.encoder.define_thread(self.pid, Tid(self.pid.0 + shift), &self.kernel_name);
@@ -189,13 +190,13 @@ impl Process {
     }
 
     /// Tells the file of a change, if it knows the process at all.
-    pub fn update_file(&mut self, trace: &mut Trace) {
+    pub fn update_file(&mut self, trace: &mut TraceWriter) {
         if self.file.is_outdated && self.file.thread_id_shift.is_some() {
             self.announce(trace);
         }
     }
 
-    pub fn exit(&mut self, trace: &mut Trace) {
+    pub fn exit(&mut self, trace: &mut TraceWriter) {
         self.write_late_names(trace);
         if self.exited.replace(trace.now).is_none() && self.file.thread_id_shift.is_some() {
             let thread = self.announce(trace);

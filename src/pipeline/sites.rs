@@ -10,7 +10,7 @@ use crate::unwind::rules::Position;
 use crate::unwind::{Site, Step};
 
 #[derive(Default)]
-pub struct Known {
+pub struct SiteInfo {
     pub step: Option<Step>,
     pub label: Option<Label>,
     pub follows_call: Option<bool>,
@@ -18,7 +18,7 @@ pub struct Known {
 
 #[derive(Default)]
 pub struct Sites {
-    known: FxHashMap<Site, Known>,
+    known: FxHashMap<Site, SiteInfo>,
     /// The instruction of each site, so that a range can be found.
     instructions: BTreeSet<u64>,
     /// Changes whenever something is forgotten.
@@ -35,14 +35,14 @@ impl Sites {
     }
 
     #[inline]
-    pub fn get(&self, site: Site) -> Option<&Known> {
+    pub fn get(&self, site: Site) -> Option<&SiteInfo> {
         self.known.get(&site)
     }
 
-    pub fn entry(&mut self, site: Site) -> &mut Known {
+    pub fn entry(&mut self, site: Site) -> &mut SiteInfo {
         self.known.entry(site).or_insert_with(|| {
             self.instructions.insert(site.instruction());
-            Known::default()
+            SiteInfo::default()
         })
     }
 

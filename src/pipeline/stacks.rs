@@ -25,12 +25,12 @@ pub struct Node {
 }
 
 #[derive(Default)]
-pub struct StackTable {
+pub struct StackTrie {
     nodes: Vec<Node>,
     children: FxHashMap<(NodeId, u64), NodeId>,
 }
 
-impl StackTable {
+impl StackTrie {
     /// An empty stack, from which one process's stacks grow.
     pub fn new_root(&mut self) -> NodeId {
         self.nodes.push(Node::default());

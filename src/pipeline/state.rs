@@ -4,30 +4,30 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::library::Library;
+use super::library::CodeCache;
 use super::process::Process;
-use super::tally::Tally;
+use super::tally::RecordingTotals;
 use super::thread::{RowWriter, Thread};
-use super::trace::{TableUse, Trace};
+use super::trace::{TableUse, TraceWriter};
 use crate::model::{Loss, Pid, Tid, Timestamp};
 use crate::nettrace::vocabulary::RECORDING_STARTED;
 use crate::nettrace::writer::DraftRow;
-use crate::process::{Body, Record, RuntimeChange, StackChange};
+use crate::record::{Record, RecordKind, RuntimeChange, StackChange};
 
 /// Rows can trail the exit of their process or thread by this much.
-const AFTERLIFE: Duration = Duration::from_secs(1);
+const KEEP_AFTER_EXIT: Duration = Duration::from_secs(1);
 const MIRROR_BUDGET: usize = 32 << 20;
 /// About 6 MiB. Beyond it, the largest caches of code addresses start again.
 const SITE_BUDGET: usize = 50_000;
 
-struct Member {
+struct ProcessEntry {
     process: Process,
     threads: FxHashMap<Tid, Box<Thread>>,
 }
 
-impl Member {
-    fn new(process: Process) -> Box<Member> {
-        Box::new(Member { process, threads: FxHashMap::default() })
+impl ProcessEntry {
+    fn new(process: Process) -> Box<ProcessEntry> {
+        Box::new(ProcessEntry { process, threads: FxHashMap::default() })
     }
 
     fn start_thread(&mut self, tid: Tid, name: String) {
@@ -39,22 +39,22 @@ impl Member {
     }
 }
 
-pub struct State {
-    members: FxHashMap<Pid, Box<Member>>,
-    pub trace: Trace,
-    pub library: Library,
-    pub tally: Tally,
+pub struct Resolver {
+    members: FxHashMap<Pid, Box<ProcessEntry>>,
+    pub trace: TraceWriter,
+    pub library: CodeCache,
+    pub tally: RecordingTotals,
     pub needs_whole_stacks: bool,
     period_ms: u64,
 }
 
-impl State {
-    pub fn new(trace: Trace, library: Library, tally: Tally, period_ms: u64) -> State {
-        State { members: FxHashMap::default(), trace, library, tally, needs_whole_stacks: false, period_ms }
+impl Resolver {
+    pub fn new(trace: TraceWriter, library: CodeCache, tally: RecordingTotals, period_ms: u64) -> Resolver {
+        Resolver { members: FxHashMap::default(), trace, library, tally, needs_whole_stacks: false, period_ms }
     }
 
     /// Returns the record if it must wait for the name of JIT code.
-    pub fn apply(&mut self, mut record: Record, is_patient: bool) -> Option<Record> {
+    pub fn apply(&mut self, mut record: Record, may_wait: bool) -> Option<Record> {
         let Record { time, pid, tid, cpu, .. } = record;
         self.trace.start_again_if_full();
         if !record.is_row() {
@@ -64,26 +64,26 @@ impl State {
         }
         let is_late = time < self.trace.encoder.last_time();
         self.trace.now = time;
-        let Member { process, threads } = &mut **self.members.entry(pid).or_insert_with(|| {
+        let ProcessEntry { process, threads } = &mut **self.members.entry(pid).or_insert_with(|| {
             // Nothing will tell of its exit.
             let mut process = Process::new(pid);
             process.exited = (pid != Pid(0)).then_some(time);
-            Member::new(process)
+            ProcessEntry::new(process)
         });
         let thread = threads.entry(tid).or_default();
         thread.last_seen = time;
-        if let Body::Packed(packed) = &record.body {
+        if let RecordKind::RawMessage(packed) = &record.body {
             let message = packed.open()?;
             self.needs_whole_stacks |= message.change().is_some_and(|change| !thread.mirror.apply(&change));
             record.body = message.body()?;
         }
         process.update_file(&mut self.trace);
         let (library, trace, tally) = (&mut self.library, &mut self.trace, &mut self.tally);
-        let mut writer = RowWriter { tid, cpu, thread, process, library, trace, tally, is_patient };
+        let mut writer = RowWriter { tid, cpu, thread, process, library, trace, tally, may_wait };
         let written = match &record.body {
-            Body::Sample(sample) => writer.sample(sample, self.period_ms),
-            Body::WaitEnded(wait) => writer.end_wait(wait),
-            Body::Event(event) => writer.event(event),
+            RecordKind::Sample(sample) => writer.sample(sample, self.period_ms),
+            RecordKind::WaitEnded(wait) => writer.end_wait(wait),
+            RecordKind::Event(event) => writer.event(event),
             _ => Ok(()),
         };
         self.tally.counts.late += u64::from(is_late && written.is_ok());
@@ -92,27 +92,27 @@ impl State {
 
     fn apply_fact(&mut self, Record { time, pid, tid, body, .. }: Record) {
         match body {
-            Body::SamplingBegan => self.trace.write_count(RECORDING_STARTED, 1),
-            Body::Lost(loss, count) => self.tally.lose(loss, count),
-            Body::Note(text) => self.tally.note(text),
-            Body::KernelCodeLoaded { start, size, name } => {
+            RecordKind::SamplingBegan => self.trace.write_count(RECORDING_STARTED, 1),
+            RecordKind::Lost(loss, count) => self.tally.lose(loss, count),
+            RecordKind::Note(text) => self.tally.note(text),
+            RecordKind::KernelCodeLoaded { start, size, name } => {
                 self.library.kernel.iter_mut().for_each(|symbols| symbols.insert(start, size, &name));
                 let range = start..start.saturating_add(size);
                 self.members.values_mut().for_each(|member| member.process.sites.forget([range.clone()]));
             }
-            Body::KernelCodeUnloaded { start } => self.library.kernel.iter_mut().for_each(|it| it.remove(start)),
-            Body::Found => self.admit(Member::new(Process::new(pid))),
-            Body::Forked { parent, parent_thread } => {
+            RecordKind::KernelCodeUnloaded { start } => self.library.kernel.iter_mut().for_each(|it| it.remove(start)),
+            RecordKind::Found => self.admit(ProcessEntry::new(Process::new(pid))),
+            RecordKind::Forked { parent, parent_thread } => {
                 let parent = self.members.get(&parent);
                 let mut child =
-                    Member::new(parent.map_or_else(|| Process::new(pid), |it| it.process.forked(pid, time)));
+                    ProcessEntry::new(parent.map_or_else(|| Process::new(pid), |it| it.process.forked(pid, time)));
                 let name = parent.map(|parent| parent.thread_name(parent_thread)).unwrap_or_default();
                 child.start_thread(tid, name);
                 self.admit(child);
             }
             body => {
                 if let Some(member) = self.members.get_mut(&pid) {
-                    if let Body::Runtime(RuntimeChange::MethodUnloaded { start }) = body
+                    if let RecordKind::Runtime(RuntimeChange::MethodUnloaded { start }) = body
                         && let Some(method) = member.process.code.method(start)
                     {
                         self.library.jit.forget(pid, method);
@@ -123,7 +123,7 @@ impl State {
         }
     }
 
-    fn admit(&mut self, member: Box<Member>) {
+    fn admit(&mut self, member: Box<ProcessEntry>) {
         if let Some(mut old) = self.members.insert(member.process.pid, member) {
             old.process.exit(&mut self.trace);
             self.tally.consider(old.process.pid, old.process.name(), &old.process.busy);
@@ -158,10 +158,10 @@ impl State {
     }
 
     fn for_each_waiting(&mut self, mut visit: impl FnMut(RowWriter<'_>)) {
-        for Member { process, threads } in self.members.values_mut().map(Box::as_mut) {
+        for ProcessEntry { process, threads } in self.members.values_mut().map(Box::as_mut) {
             for (&tid, thread) in threads.iter_mut().filter(|(_, thread)| thread.is_waiting()) {
                 let (library, trace, tally) = (&mut self.library, &mut self.trace, &mut self.tally);
-                visit(RowWriter { tid, cpu: 0, thread, process, library, trace, tally, is_patient: false });
+                visit(RowWriter { tid, cpu: 0, thread, process, library, trace, tally, may_wait: false });
             }
         }
     }
@@ -170,7 +170,7 @@ impl State {
         self.members.values_mut().for_each(|member| member.process.write_late_names(&mut self.trace));
     }
 
-    pub fn begin_file(&mut self, trace: Trace) {
+    pub fn begin_file(&mut self, trace: TraceWriter) {
         self.trace = trace;
         self.tally.begin_file();
         for member in self.members.values_mut() {
@@ -183,20 +183,21 @@ impl State {
     pub fn tidy(&mut self) {
         let now = self.trace.now;
         self.members.retain(|&pid, member| {
-            let is_over = member.process.exited.is_some_and(|exited| now.since(exited) > AFTERLIFE);
+            let is_over = member.process.exited.is_some_and(|exited| now.since(exited) > KEEP_AFTER_EXIT);
             if is_over {
                 self.tally.consider(pid, member.process.name(), &member.process.busy);
             }
             !is_over
         });
         let mut mirror_bytes = 0;
-        for Member { process, threads } in self.members.values_mut().map(Box::as_mut) {
+        for ProcessEntry { process, threads } in self.members.values_mut().map(Box::as_mut) {
             process.refresh_perf_map();
             process.update_file(&mut self.trace);
-            threads
-                .retain(|_, thread| thread.is_alive || thread.is_waiting() || now.since(thread.last_seen) < AFTERLIFE);
+            threads.retain(|_, thread| {
+                thread.is_alive || thread.is_waiting() || now.since(thread.last_seen) < KEEP_AFTER_EXIT
+            });
             for thread in threads.values_mut() {
-                let is_quiet = now.since(thread.last_seen) > StackChange::LIFETIME + AFTERLIFE;
+                let is_quiet = now.since(thread.last_seen) > StackChange::LIFETIME + KEEP_AFTER_EXIT;
                 if is_quiet || mirror_bytes > MIRROR_BUDGET {
                     thread.forget_stack();
                 }
@@ -211,7 +212,7 @@ impl State {
         self.library.binaries.tidy(now).into_iter().for_each(|problem| self.tally.note(problem));
     }
 
-    pub fn into_tally(mut self) -> Tally {
+    pub fn into_tally(mut self) -> RecordingTotals {
         for (&pid, member) in &self.members {
             self.tally.consider(pid, member.process.name(), &member.process.busy);
         }
@@ -219,31 +220,31 @@ impl State {
     }
 }
 
-fn apply_to_member(member: &mut Member, tid: Tid, time: Timestamp, body: Body, trace: &mut Trace) {
+fn apply_to_member(member: &mut ProcessEntry, tid: Tid, time: Timestamp, body: RecordKind, trace: &mut TraceWriter) {
     let process = &mut member.process;
     match body {
-        Body::Executed => {
+        RecordKind::Executed => {
             process.write_late_names(trace);
             process.execute();
             // The sampler may already have sent this thread's first chunks.
             member.threads.retain(|&kept, _| kept == tid);
         }
-        Body::Described(info) => process.describe(*info),
-        Body::ProcessExited => {
+        RecordKind::Described(info) => process.describe(*info),
+        RecordKind::ProcessExited => {
             process.exit(trace);
             member.threads.values_mut().for_each(|thread| thread.exit(time));
         }
-        Body::Mapped(mapping) => process.sites.forget(process.code.map(*mapping)),
-        Body::MappedInGap(mapping) => process.sites.forget(process.code.map_in_gap(*mapping)),
-        Body::Runtime(change) => process.apply(change, time, trace),
-        Body::ThreadStarted { creator } => member.start_thread(tid, member.thread_name(creator)),
-        Body::ThreadNamed(name) => {
+        RecordKind::Mapped(mapping) => process.sites.forget(process.code.map(*mapping)),
+        RecordKind::MappedInGap(mapping) => process.sites.forget(process.code.map_in_gap(*mapping)),
+        RecordKind::Runtime(change) => process.apply(change, time, trace),
+        RecordKind::ThreadStarted { creator } => member.start_thread(tid, member.thread_name(creator)),
+        RecordKind::ThreadNamed(name) => {
             if tid == process.pid.main_thread() {
                 process.rename(&name);
             }
             member.threads.entry(tid).or_default().rename(name);
         }
-        Body::ThreadExited => member.threads.entry(tid).or_default().exit(time),
+        RecordKind::ThreadExited => member.threads.entry(tid).or_default().exit(time),
         _ => {}
     }
 }
@@ -262,20 +263,20 @@ mod tests {
     fn the_unwind_info_of_a_method_goes_when_it_is_unloaded() {
         let header = Header { start: Timestamp(1), wall_time: std::time::UNIX_EPOCH, keys: Vec::new() };
         let binaries = Binaries::new(Arc::default());
-        let library = Library { binaries, kernel: None, jit: Default::default(), with_inlines: false };
-        let mut state = State::new(Trace::new(&header, 0), library, Tally::default(), 1);
+        let library = CodeCache { binaries, kernel: None, jit: Default::default(), with_inlines: false };
+        let mut state = Resolver::new(TraceWriter::new(&header, 0), library, RecordingTotals::default(), 1);
         let (pid, loaded, (bytes, method)) = (Pid(7), Timestamp(2), jit_method());
         let mut memory = tempfile::tempfile().unwrap();
         memory.write_all(&bytes).unwrap();
 
         let load = RuntimeChange::MethodLoaded(Box::new(method.clone()));
-        state.apply(Record::about(pid, loaded, Body::Found), false);
-        state.apply(Record::about(pid, loaded, Body::Runtime(load)), false);
+        state.apply(Record::about(pid, loaded, RecordKind::Found), false);
+        state.apply(Record::about(pid, loaded, RecordKind::Runtime(load)), false);
         state.library.jit.get(pid, &method, loaded, Some(&memory));
         assert!(state.library.jit.get(pid, &method, loaded, None).is_some());
 
         let unload = RuntimeChange::MethodUnloaded { start: method.start };
-        state.apply(Record::about(pid, Timestamp(3), Body::Runtime(unload)), false);
+        state.apply(Record::about(pid, Timestamp(3), RecordKind::Runtime(unload)), false);
         assert!(state.library.jit.get(pid, &method, loaded, None).is_none());
     }
 }

@@ -1,18 +1,18 @@
 //! Finds the unwind rule for an address of a process, whatever kind of code is there.
 
-use super::library::{Library, ProcessMemory};
-use super::process::{Names, Process};
+use super::library::{CodeCache, ProcessMemory};
+use super::process::{AttachState, Process};
 use crate::model::{FrameRule, Timestamp};
 use crate::process::{Mapping, MappingKind};
 use crate::unwind::rules::{self, Memory, Position, Rule};
-use crate::unwind::{Code, Miss, Site, Step};
+use crate::unwind::{Miss, RuleSource, Site, Step};
 
 pub struct Stepper<'a> {
     pub process: &'a mut Process,
-    pub library: &'a mut Library,
+    pub library: &'a mut CodeCache,
     pub now: Timestamp,
     /// Whether the sample can still wait for the name of JIT code.
-    pub is_patient: bool,
+    pub may_wait: bool,
 }
 
 impl Stepper<'_> {
@@ -48,8 +48,8 @@ impl Stepper<'_> {
             if let Some(rule) = unwind.and_then(|unwind| unwind.rule(offset, site.position)) {
                 return Ok(Step::exact(Rule::Frame(rule)));
             }
-        } else if self.is_patient && process.expects_names() {
-            return Err(Miss::NotYet);
+        } else if self.may_wait && process.expects_names() {
+            return Err(Miss::Pending);
         }
         // Other runtimes chain frame pointers wherever they call. .NET does not, and nobody does in a prolog.
         let is_leaf = site.position == Position::Interrupted;
@@ -73,10 +73,10 @@ impl Stepper<'_> {
 
 /// A runtime with no diagnostic socket is still known by its code heap.
 fn is_dotnet_code(process: &Process, mapping: &Mapping) -> bool {
-    process.names != Names::None || mapping.path.contains("doublemapper")
+    process.names != AttachState::None || mapping.path.contains("doublemapper")
 }
 
-impl Code for Stepper<'_> {
+impl RuleSource for Stepper<'_> {
     #[inline]
     fn step(&mut self, site: Site) -> Result<Step, Miss> {
         if let Some(step) = self.process.sites.get(site).and_then(|known| known.step.clone()) {

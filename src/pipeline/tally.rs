@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::stacks::Node;
-use super::trace::Trace;
+use super::trace::TraceWriter;
 use crate::model::{Loss, Pid, StackEnd};
 use crate::symbols::{is_framework_function, short_name};
 
@@ -51,7 +51,7 @@ pub struct Busiest {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct RecordingTotals {
     pub counts: Counts,
     pub busiest: Option<Busiest>,
     pub notes: Vec<String>,
@@ -63,7 +63,7 @@ pub struct Tally {
     notes_written: usize,
 }
 
-impl Tally {
+impl RecordingTotals {
     pub fn lose(&mut self, loss: Loss, count: u64) {
         *self.counts.lost.entry(loss).or_default() += count;
     }
@@ -77,7 +77,7 @@ impl Tally {
         }
     }
 
-    pub fn consider(&mut self, pid: Pid, name: &str, busy: &Busy) {
+    pub fn consider(&mut self, pid: Pid, name: &str, busy: &MethodSamples) {
         if busy.samples > self.busiest.as_ref().map_or(0, |busiest| busiest.samples) {
             let method =
                 busy.method_indexes.iter().max_by_key(|&(_, &index)| busy.method_samples[usize::from(index) - 1]);
@@ -93,7 +93,7 @@ impl Tally {
     }
 
     /// Writes whatever has changed since the last call.
-    pub fn write(&mut self, trace: &mut Trace) {
+    pub fn write(&mut self, trace: &mut TraceWriter) {
         self.notes[self.notes_written..].iter().for_each(|note| trace.write_note(note));
         self.notes_written = self.notes.len();
         for ((name, now), ((_, written), (_, at_start))) in
@@ -115,13 +115,13 @@ impl Tally {
 
 /// One process's samples, by the innermost of the application's own methods.
 #[derive(Default)]
-pub struct Busy {
+pub struct MethodSamples {
     samples: u64,
     method_indexes: FxHashMap<String, u16>,
     method_samples: Vec<u64>,
 }
 
-impl Busy {
+impl MethodSamples {
     /// Returns the method's index, or 0 if it is the platform's or there are too many.
     pub fn own_method(&mut self, full_name: &str) -> u16 {
         if is_framework_function(full_name) {

@@ -1,15 +1,16 @@
 //! Turns one thread's samples, waits and events into rows.
 
-use super::library::Library;
+use super::library::CodeCache;
 use super::naming::Namer;
 use super::process::Process;
 use super::stacks::NodeId;
 use super::stepping::Stepper;
-use super::tally::Tally;
-use super::trace::{PerEpoch, Trace, Value};
+use super::tally::RecordingTotals;
+use super::trace::{PerEpoch, TraceWriter, Value};
 use crate::model::{Loss, Registers, StackEnd, Tid, Timestamp};
 use crate::nettrace::writer::{DraftRow, ThreadIndex, put_varint};
-use crate::process::{Event, MappingKind, RawStack, Sample, SampleCause, UserStack, Wait};
+use crate::process::MappingKind;
+use crate::record::{Event, RawStack, Sample, SampleCause, UserStack, Wait};
 use crate::unwind::rules::Position;
 use crate::unwind::{Mirror, Site, StackBytes, StackCopy, Walk};
 
@@ -77,22 +78,22 @@ struct WaitSoFar {
 }
 
 /// The row must wait: its stack runs through JIT code whose name is still on its way.
-pub struct NotYet;
+pub struct Pending;
 
 pub struct RowWriter<'a> {
     pub tid: Tid,
     pub cpu: u32,
     pub thread: &'a mut Thread,
     pub process: &'a mut Process,
-    pub library: &'a mut Library,
-    pub trace: &'a mut Trace,
-    pub tally: &'a mut Tally,
-    pub is_patient: bool,
+    pub library: &'a mut CodeCache,
+    pub trace: &'a mut TraceWriter,
+    pub tally: &'a mut RecordingTotals,
+    pub may_wait: bool,
 }
 
 impl RowWriter<'_> {
     /// `period_ms` is what a CPU sample weighs.
-    pub fn sample(&mut self, sample: &Sample, period_ms: u64) -> Result<(), NotYet> {
+    pub fn sample(&mut self, sample: &Sample, period_ms: u64) -> Result<(), Pending> {
         match sample.cause {
             SampleCause::OnCpu => {
                 let stack = self.stack(&sample.stack, Position::Interrupted, None)?;
@@ -119,7 +120,7 @@ impl RowWriter<'_> {
         Ok(())
     }
 
-    pub fn end_wait(&mut self, wait: &Wait) -> Result<(), NotYet> {
+    pub fn end_wait(&mut self, wait: &Wait) -> Result<(), Pending> {
         if self.thread.open_wait.as_ref().is_none_or(|open| open.since != wait.since) {
             let mut open = self.open_wait(&wait.stack, wait.since)?;
             if open.sites.is_empty() {
@@ -164,7 +165,7 @@ impl RowWriter<'_> {
         Some(so_far)
     }
 
-    pub fn event(&mut self, event: &Event) -> Result<(), NotYet> {
+    pub fn event(&mut self, event: &Event) -> Result<(), Pending> {
         let has_stack = !event.stack.kernel.is_empty() || !matches!(event.stack.user, UserStack::None);
         let stack = has_stack.then(|| self.stack(&event.stack, Position::AfterCall, None)).transpose()?;
         let row = self.row();
@@ -176,7 +177,7 @@ impl RowWriter<'_> {
         Ok(())
     }
 
-    fn open_wait(&mut self, raw: &RawStack, since: Timestamp) -> Result<OpenWait, NotYet> {
+    fn open_wait(&mut self, raw: &RawStack, since: Timestamp) -> Result<OpenWait, Pending> {
         let mut sites = Vec::new();
         let stack = self.stack(raw, Position::AfterCall, Some(&mut sites))?;
         let mut leaf = PerEpoch::default();
@@ -191,7 +192,7 @@ impl RowWriter<'_> {
     }
 
     /// `leaf` says what the first address of a ready-made chain is. A wait asks for its `sites`.
-    fn stack(&mut self, raw: &RawStack, leaf: Position, mut sites: Option<&mut Vec<Site>>) -> Result<Stack, NotYet> {
+    fn stack(&mut self, raw: &RawStack, leaf: Position, mut sites: Option<&mut Vec<Site>>) -> Result<Stack, Pending> {
         let user = match &raw.user {
             UserStack::None => Stack { leaf: self.root(StackEnd::Root), end: StackEnd::Root },
             UserStack::Walked { addresses, is_cut } => {
@@ -227,14 +228,14 @@ impl RowWriter<'_> {
         Ok(Stack { leaf: self.push_all(user.leaf, chain(kernel, leaf)), end: user.end })
     }
 
-    fn unwind(&mut self, registers: Registers, bytes: &impl StackBytes) -> Result<Stack, NotYet> {
+    fn unwind(&mut self, registers: Registers, bytes: &impl StackBytes) -> Result<Stack, Pending> {
         let current = (self.trace.epoch, self.process.sites.generation());
         if std::mem::replace(&mut self.thread.nodes_of, current) != current {
             self.thread.walk.forget();
         }
-        let (now, is_patient) = (self.trace.now, self.is_patient);
-        let mut stepper = Stepper { process: self.process, library: self.library, now, is_patient };
-        let outcome = self.thread.walk.run(registers, bytes, &mut stepper).ok_or(NotYet)?;
+        let (now, may_wait) = (self.trace.now, self.may_wait);
+        let mut stepper = Stepper { process: self.process, library: self.library, now, may_wait };
+        let outcome = self.thread.walk.run(registers, bytes, &mut stepper).ok_or(Pending)?;
         self.thread.nodes.truncate(outcome.reused);
         let mut leaf = self.thread.nodes.last().copied().unwrap_or_else(|| self.root(outcome.end));
         let mut namer = Namer { process: self.process, library: self.library, trace: self.trace };
@@ -247,7 +248,7 @@ impl RowWriter<'_> {
     }
 
     /// A chain of frame pointers runs on past the thread's root, into whatever the register held there.
-    fn plausible_part<'a>(&self, addresses: &'a [u64]) -> Result<&'a [u64], NotYet> {
+    fn plausible_part<'a>(&self, addresses: &'a [u64]) -> Result<&'a [u64], Pending> {
         let process = &*self.process;
         for (index, &address) in addresses.iter().enumerate() {
             let site = Site { address, position: Position::AfterCall };
@@ -257,8 +258,8 @@ impl RowWriter<'_> {
             let Some(mapping) = process.code.mapping(site.instruction()) else { return Ok(&addresses[..index.max(1)]) };
             let is_unknown =
                 mapping.kind == MappingKind::Generated && process.code.method(site.instruction()).is_none();
-            if is_unknown && self.is_patient && process.expects_names() {
-                return Err(NotYet);
+            if is_unknown && self.may_wait && process.expects_names() {
+                return Err(Pending);
             }
         }
         Ok(addresses)

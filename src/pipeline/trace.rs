@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::schemas::{OwnSchemas, Schemas};
-use super::stacks::{NodeId, StackTable};
+use super::stacks::{NodeId, StackTrie};
 use crate::model::{FileOffset, Pid, Tid, Timestamp};
 use crate::nettrace::writer::{Encoder, Header, MAX_PAYLOAD, Row, SchemaId, ThreadIndex, clipped, put_varint};
-use crate::process::Event;
+use crate::record::Event;
 
 /// Longer names are cut, so that any row fits.
 const MAX_TEXT: usize = 8000;
@@ -42,9 +42,9 @@ pub struct TableUse {
     pub frames: usize,
 }
 
-pub struct Trace {
+pub struct TraceWriter {
     pub encoder: Encoder,
-    pub stacks: StackTable,
+    pub stacks: StackTrie,
     pub own: OwnSchemas,
     /// The time of the record in hand.
     pub now: Timestamp,
@@ -63,13 +63,13 @@ pub struct Trace {
     own_thread: PerEpoch<ThreadIndex>,
 }
 
-impl Trace {
-    pub fn new(header: &Header, epoch: u32) -> Trace {
+impl TraceWriter {
+    pub fn new(header: &Header, epoch: u32) -> TraceWriter {
         let mut encoder = Encoder::new(header);
-        Trace {
+        TraceWriter {
             own: OwnSchemas::define(&mut encoder),
             encoder,
-            stacks: StackTable::default(),
+            stacks: StackTrie::default(),
             now: header.start,
             start: header.start,
             epoch,

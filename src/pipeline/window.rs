@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::model::Timestamp;
-use crate::process::Record;
+use crate::record::Record;
 
 /// .NET flushes its streams every 100 ms, and later on a busy machine.
 pub const DELAY: Duration = Duration::from_millis(300);

@@ -1,15 +1,9 @@
-//! Who had what mapped when, and the records that tell of it.
+//! What one process has mapped, and the methods that its runtime has compiled.
 
 mod code_map;
 mod mapping;
-mod message;
-mod parcel;
 mod ranges;
-mod record;
 
 pub use code_map::{CodeMap, LoadedMethod};
 pub use mapping::*;
-pub use message::Message;
-pub use parcel::{Packed, Parcel};
 pub use ranges::RangeMap;
-pub use record::*;

@@ -12,10 +12,11 @@ use std::time::Duration;
 use anyhow::Context;
 use rustc_hash::FxHashMap;
 
+use super::destination::{Destination, OutputPlan};
 use super::disk::Disk;
-use super::output::{Output, OutputPlan};
-use crate::pipeline::{self, Batch, Gauges, Load, Pipeline};
-use crate::process::{Body, FileId, MappedFile};
+use crate::pipeline::{self, BacklogBytes, Batch, Gauges, Pipeline};
+use crate::process::{FileId, MappedFile};
+use crate::record::RecordKind;
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::{clock, own_process, root};
 
@@ -50,17 +51,17 @@ pub fn replay(capture: &Path, output: OutputPlan) -> anyhow::Result<Replayed> {
         || format!("{} is not a capture from this build\nfix: record with {VARIABLE}=FILE set", capture.display());
     let bytes = std::fs::read(capture).with_context(|| format!("cannot read {}", capture.display()))?;
     let (options, mut rest) = postcard::take_from_bytes::<pipeline::Options>(&bytes).with_context(damaged)?;
-    let (disk, queue) = Disk::start(Output::prepare(output)?)?;
+    let (disk, queue) = Disk::start(Destination::prepare(output)?)?;
     let (gauges, mut end) = (Arc::new(Gauges::default()), options.start);
     let mut pipeline = Pipeline::new(options, gauges.clone(), queue);
     let (mut files, mut cpu_time) = (FxHashMap::default(), Duration::ZERO);
     while !rest.is_empty() {
         let mut batch: Batch;
         (batch, rest) = postcard::take_from_bytes(rest).with_context(damaged)?;
-        let mut load = Load::default();
+        let mut load = BacklogBytes::default();
         for record in &mut batch.records {
             load.add(record);
-            if let Body::Mapped(mapping) | Body::MappedInGap(mapping) = &mut record.body {
+            if let RecordKind::Mapped(mapping) | RecordKind::MappedInGap(mapping) = &mut record.body {
                 mapping.file = files.entry(mapping.path.clone()).or_insert_with(|| reopen(&mapping.path)).clone();
             }
         }

@@ -9,14 +9,14 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::model::{Loss, Pid, Timestamp};
-use crate::pipeline::{Batch, Gauges, Load};
-use crate::process::{Body, Record, RuntimeChange};
+use crate::pipeline::{BacklogBytes, Batch, Gauges};
+use crate::record::{Record, RecordKind, RuntimeChange};
 use crate::source::inbox::Inbox;
 use crate::source::runtime::Runtimes;
 use crate::source::sampler::Sampler;
 use crate::source::side_band::SideBand;
 use crate::source::tracepoints::Tracepoints;
-use crate::source::tracker::{News, Tracker};
+use crate::source::tracker::{TargetChange, Tracker};
 use crate::sys::clock;
 
 /// Every wake-up finds the caches cold, so they are rare while there are only CPU samples.
@@ -87,7 +87,7 @@ impl Collector {
     /// Finds the targets that already run. They count as having been there since `start`.
     pub fn scan(&mut self, start: Timestamp) {
         for pid in self.sources.tracker.candidates() {
-            self.sources.tracker.consider(pid, start);
+            self.sources.tracker.track_if_target(pid, start);
             if clock::now().since(self.last_batch) > 2 * SIDE_BAND_REST {
                 self.follow_processes();
                 // Nothing is final yet: the scan's records are older than any window.
@@ -98,7 +98,7 @@ impl Collector {
     }
 
     pub fn start_sampling(&mut self) -> anyhow::Result<()> {
-        self.records.push(Record::about(Pid(0), clock::now(), Body::SamplingBegan));
+        self.records.push(Record::about(Pid(0), clock::now(), RecordKind::SamplingBegan));
         self.sources.tracepoints.enable()?;
         self.sources.sampler.start(&mut |record| self.records.push(record))
     }
@@ -115,7 +115,7 @@ impl Collector {
     }
 
     pub fn note(&mut self, text: String) {
-        self.records.push(Record::about(Pid(0), clock::now(), Body::Note(text)));
+        self.records.push(Record::about(Pid(0), clock::now(), RecordKind::Note(text)));
     }
 
     /// Sleeps until there is work, one of `others` is readable or `longest` has passed, and does the work.
@@ -151,8 +151,8 @@ impl Collector {
         if self.gauges.needs_whole_stacks.swap(false, Relaxed) {
             sampler.resend_stacks();
         }
-        sampler.drain(&mut |pid| tracker.consider(pid, since), &mut self.records);
-        tracepoints.drain(&mut |pid| tracker.consider(pid, since), &mut self.records);
+        sampler.drain(&mut |pid| tracker.track_if_target(pid, since), &mut self.records);
+        tracepoints.drain(&mut |pid| tracker.track_if_target(pid, since), &mut self.records);
         let has_code_changed = inbox.collect(now, &mut self.records);
         let expects_events = self.runtimes.as_ref().is_some_and(Runtimes::expects_events);
         self.tick = if has_code_changed || expects_events || sampler.takes_waits() { QUICK_TICK } else { SLOW_TICK };
@@ -189,18 +189,18 @@ impl Collector {
         }
         for news in std::mem::take(&mut self.sources.tracker.news) {
             match (news, &mut self.runtimes) {
-                (News::Wanted(pid), _) => {
+                (TargetChange::Wanted(pid), _) => {
                     if let Err(error) = self.sources.sampler.want(pid) {
                         self.note(format!("some targets are not sampled, as the kernel's filter is full: {error}"));
                     }
                 }
-                (News::Unwanted(pid), _) => self.sources.sampler.forget(pid),
-                (News::DotnetFound(pid), Some(runtimes)) => {
+                (TargetChange::Unwanted(pid), _) => self.sources.sampler.forget(pid),
+                (TargetChange::DotnetFound(pid), Some(runtimes)) => {
                     self.tick = QUICK_TICK;
                     runtimes.attach(pid);
                 }
-                (News::DotnetThreadStarted(pid, tid), Some(runtimes)) => runtimes.thread_started(pid, tid),
-                (News::DotnetEnded(pid), Some(runtimes)) => runtimes.process_ended(pid),
+                (TargetChange::DotnetThreadStarted(pid, tid), Some(runtimes)) => runtimes.thread_started(pid, tid),
+                (TargetChange::DotnetEnded(pid), Some(runtimes)) => runtimes.process_ended(pid),
                 (_, None) => {}
             }
         }
@@ -210,15 +210,15 @@ impl Collector {
         self.runtimes.iter_mut().for_each(Runtimes::keep_vigil);
         let tracker = &mut self.sources.tracker;
         let event_room = EVENT_BUDGET.saturating_sub(self.gauges.event_backlog.load(Relaxed));
-        let (mut load, mut shed) = (Load::default(), 0);
+        let (mut load, mut shed) = (BacklogBytes::default(), 0);
         self.records.retain_mut(|record| {
             match record.body {
-                Body::Event(_) if load.events > event_room => {
+                RecordKind::Event(_) if load.events > event_room => {
                     shed += 1;
                     return false;
                 }
                 // These have held since the process began, which must come first.
-                Body::Runtime(ref change)
+                RecordKind::Runtime(ref change)
                     if record.time == Timestamp(0) || matches!(change, RuntimeChange::Attaching) =>
                 {
                     record.time = tracker.since(record.pid).unwrap_or(record.time);
@@ -230,7 +230,7 @@ impl Collector {
         });
         let mut records = std::mem::take(&mut tracker.records);
         records.append(&mut self.records);
-        records.extend((shed > 0).then(|| Record::about(Pid(0), time, Body::Lost(Loss::EventsShed, shed))));
+        records.extend((shed > 0).then(|| Record::about(Pid(0), time, RecordKind::Lost(Loss::EventsShed, shed))));
         self.records.shrink_to(4096);
         self.gauges.add_backlog(&load);
         self.last_batch = clock::now();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 
-use super::output::Output;
+use super::destination::Destination;
 use super::spawn;
 use crate::nettrace::writer::TraceFile;
 use crate::pipeline::Sink;
@@ -51,7 +51,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn start(mut output: Output) -> anyhow::Result<(Disk, DiskQueue)> {
+    pub fn start(mut output: Destination) -> anyhow::Result<(Disk, DiskQueue)> {
         let (file, path) = output.create()?;
         let (queue, jobs) = mpsc::sync_channel(QUEUE_LENGTH);
         let (to_sync, files) = mpsc::sync_channel::<(File, PathBuf)>(2);
@@ -87,7 +87,7 @@ impl Disk {
 }
 
 struct Writer {
-    output: Output,
+    output: Destination,
     file: TraceFile,
     path: PathBuf,
     to_sync: SyncSender<(File, PathBuf)>,

@@ -5,13 +5,13 @@ pub mod launch;
 
 mod capture;
 mod collector;
+mod destination;
 mod disk;
-mod output;
 mod recording;
 
 pub use capture::replay;
-pub use output::OutputPlan;
-pub use recording::{End, Observer, Plan, Summary, record};
+pub use destination::OutputPlan;
+pub use recording::{EndReason, Observer, RecordingOptions, Summary, record};
 
 fn spawn<T: Send + 'static>(
     name: &str,

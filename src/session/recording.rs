@@ -12,13 +12,13 @@ use anyhow::{Context, anyhow};
 
 use super::capture::Capture;
 use super::collector::{Collector, Sources};
+use super::destination::{Destination, OutputPlan};
 use super::disk::{Disk, DiskQueue, Written};
 use super::launch::{Launch, LaunchEvent};
-use super::output::{Output, OutputPlan};
 use super::spawn;
 use crate::dotnet::Selection;
 use crate::model::Timestamp;
-use crate::pipeline::{self, Batch, Gauges, Pipeline, Tally};
+use crate::pipeline::{self, Batch, Gauges, Pipeline, RecordingTotals};
 use crate::source::inbox::Inbox;
 use crate::source::runtime::{Rundown, RuntimeOptions, RuntimeSummary, Runtimes, Transport};
 use crate::source::sampler::{Sampler, SamplerKind, SamplerOptions};
@@ -36,7 +36,7 @@ const ATTACH_POLL: Duration = Duration::from_millis(10);
 const LONGEST_ATTACH_WAIT: Duration = Duration::from_secs(30);
 const TRIM_PERIOD: Duration = Duration::from_secs(10);
 
-pub struct Plan {
+pub struct RecordingOptions {
     pub targets: Targets,
     pub selection: Selection,
     pub tracepoints: Vec<Tracepoint>,
@@ -65,7 +65,7 @@ pub trait Observer {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum End {
+pub enum EndReason {
     Signal,
     Duration,
     MaxSize,
@@ -74,11 +74,11 @@ pub enum End {
 }
 
 pub struct Summary {
-    pub end: End,
+    pub end: EndReason,
     pub length: Duration,
     pub cpus: usize,
     pub written: Written,
-    pub tally: Tally,
+    pub tally: RecordingTotals,
     pub transports: String,
     /// Our own, while sampling was live.
     pub cpu_time: Duration,
@@ -102,12 +102,16 @@ struct Recording<'a> {
 }
 
 /// `launch` holds a command that is to run once sampling is live.
-pub fn record(plan: Plan, launch: Option<&mut Launch>, observer: &mut dyn Observer) -> anyhow::Result<Summary> {
+pub fn record(
+    plan: RecordingOptions,
+    launch: Option<&mut Launch>,
+    observer: &mut dyn Observer,
+) -> anyhow::Result<Summary> {
     let duration = plan.duration;
     let mut recording = Recording::open(plan, launch, observer)?;
     let is_interrupted = !recording.wait_for_runtimes();
     let (began, cpu_before) = (clock::now(), clock::own_cpu_time());
-    let ended = if is_interrupted { Ok(End::Signal) } else { recording.run(duration, observer) };
+    let ended = if is_interrupted { Ok(EndReason::Signal) } else { recording.run(duration, observer) };
     recording.collector.stop_sampling();
     let (stopped, cpu_time) = (clock::now(), clock::own_cpu_time() - cpu_before);
     observer.stopping();
@@ -116,11 +120,11 @@ pub fn record(plan: Plan, launch: Option<&mut Launch>, observer: &mut dyn Observ
 
 impl<'a> Recording<'a> {
     fn open(
-        mut plan: Plan,
+        mut plan: RecordingOptions,
         launch: Option<&'a mut Launch>,
         observer: &mut dyn Observer,
     ) -> anyhow::Result<Recording<'a>> {
-        let output = Output::prepare(plan.output.clone())?;
+        let output = Destination::prepare(plan.output.clone())?;
         plan.targets.verify()?;
         plan.targets.ancestor = launch.as_ref().map(|launch| launch.keeper());
         let signals = StopSignals::catch()?;
@@ -199,7 +203,7 @@ impl<'a> Recording<'a> {
         true
     }
 
-    fn run(&mut self, duration: Option<Duration>, observer: &mut dyn Observer) -> anyhow::Result<End> {
+    fn run(&mut self, duration: Option<Duration>, observer: &mut dyn Observer) -> anyhow::Result<EndReason> {
         self.collector.start_sampling()?;
         let began = clock::now();
         observer.started(&self.disk.first_path, self.collector.sources.tracker.living_count(), self.cpus);
@@ -209,11 +213,11 @@ impl<'a> Recording<'a> {
             let now = clock::now();
             let left = duration.map_or(Duration::MAX, |duration| duration.saturating_sub(now.since(began)));
             let ends = [
-                (self.signals.take(), End::Signal),
-                (self.disk.has_failed() || self.pipeline.is_finished(), End::Failure),
-                (self.gauges.is_full.load(Relaxed), End::MaxSize),
-                (self.serve_launch() || self.collector.sources.tracker.have_all_exited(), End::TargetsExited),
-                (left.is_zero(), End::Duration),
+                (self.signals.take(), EndReason::Signal),
+                (self.disk.has_failed() || self.pipeline.is_finished(), EndReason::Failure),
+                (self.gauges.is_full.load(Relaxed), EndReason::MaxSize),
+                (self.serve_launch() || self.collector.sources.tracker.have_all_exited(), EndReason::TargetsExited),
+                (left.is_zero(), EndReason::Duration),
             ];
             if let Some(&(_, end)) = ends.iter().find(|(is_due, _)| *is_due) {
                 return Ok(end);
@@ -248,7 +252,12 @@ impl<'a> Recording<'a> {
         has_exited
     }
 
-    fn close(self, span: Range<Timestamp>, cpu_time: Duration, ended: anyhow::Result<End>) -> anyhow::Result<Summary> {
+    fn close(
+        self,
+        span: Range<Timestamp>,
+        cpu_time: Duration,
+        ended: anyhow::Result<EndReason>,
+    ) -> anyhow::Result<Summary> {
         let (stopped, length) = (span.end, span.end.since(span.start));
         let Recording { mut collector, pipeline, disk, signals, cpus, peak_memory, .. } = self;
         let peak_memory = peak_memory.max(own_process::heap_bytes());
@@ -263,7 +272,7 @@ impl<'a> Recording<'a> {
         let tally = tally.map_err(|_| {
             anyhow!("ucollect crashed while unwinding; {} keeps what was recorded before", written.path.display())
         })?;
-        let (end, failure) = ended.map_or_else(|error| (End::Failure, Some(error)), |end| (end, failure));
+        let (end, failure) = ended.map_or_else(|error| (EndReason::Failure, Some(error)), |end| (end, failure));
         Ok(Summary { end, length, cpus, written, tally, transports, cpu_time, peak_memory, failure, _sources: sources })
     }
 }
@@ -280,7 +289,7 @@ fn feed(
     pipeline
 }
 
-fn header_keys(plan: &Plan, period_ns: u64, cpus: &[u32], sampler: &str) -> Vec<(String, String)> {
+fn header_keys(plan: &RecordingOptions, period_ns: u64, cpus: &[u32], sampler: &str) -> Vec<(String, String)> {
     let system = nix::sys::utsname::uname().ok();
     let text = |part: Option<&std::ffi::OsStr>| part.unwrap_or_default().to_string_lossy().into_owned();
     let keys = [

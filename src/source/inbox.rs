@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::model::{Loss, Pid, Timestamp};
-use crate::process::{Body, Record};
+use crate::record::{Record, RecordKind};
 
 /// Events beyond this many waiting bytes are shed. Other records never are: names depend on them.
 const EVENT_BUDGET: usize = 16 << 20;
@@ -23,7 +23,7 @@ impl Inbox {
     pub fn post(&self, records: &mut Vec<Record>) {
         let mut waiting = self.lock();
         for record in records.drain(..) {
-            if let Body::Event(event) = &record.body {
+            if let RecordKind::Event(event) = &record.body {
                 if waiting.event_bytes > EVENT_BUDGET {
                     waiting.shed += 1;
                     continue;
@@ -37,10 +37,10 @@ impl Inbox {
     /// Moves all that is waiting to the end of `out`, and returns whether it tells of a change to code.
     pub fn collect(&self, now: Timestamp, out: &mut Vec<Record>) -> bool {
         let mut waiting = std::mem::take(&mut *self.lock());
-        let has_code_changed = waiting.records.iter().any(|record| matches!(record.body, Body::Runtime(_)));
+        let has_code_changed = waiting.records.iter().any(|record| matches!(record.body, RecordKind::Runtime(_)));
         out.append(&mut waiting.records);
         if waiting.shed > 0 {
-            out.push(Record::about(Pid(0), now, Body::Lost(Loss::EventsShed, waiting.shed)));
+            out.push(Record::about(Pid(0), now, RecordKind::Lost(Loss::EventsShed, waiting.shed)));
         }
         has_code_changed
     }

@@ -3,7 +3,7 @@
 use super::perf_record::{self, PerfRecord};
 use super::side_band;
 use super::tracker::proc;
-use crate::process::Message;
+use crate::record::Message;
 use crate::sys::perf::SampleParts;
 use crate::unwind::Mirror;
 

@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings as abi;
 
 use crate::model::{Pid, Register, Registers, Tid, Timestamp};
-use crate::process::{RawStack, UserStack};
+use crate::record::{RawStack, UserStack};
 use crate::sys::perf::SampleParts;
 
 /// The DWARF number of each register of `USER_REGISTER_MASK`, in perf's order.

@@ -17,7 +17,7 @@ const TOTAL_BYTES: usize = 32 << 20;
 const FULL_MARGIN: usize = 512;
 
 #[derive(Debug, PartialEq)]
-pub struct Notice {
+pub struct SideBandRecord {
     pub time: Timestamp,
     pub pid: Pid,
     pub tid: Tid,
@@ -66,7 +66,7 @@ struct Cpu {
 pub struct SideBand {
     cpus: Vec<Cpu>,
     /// Notices that are newer than the last drain's start: an older one may still be in another CPU's ring.
-    held: Vec<Notice>,
+    held: Vec<SideBandRecord>,
 }
 
 impl SideBand {
@@ -83,16 +83,16 @@ impl SideBand {
     }
 
     /// Returns the notices up to now, in order.
-    pub fn drain(&mut self) -> Vec<Notice> {
+    pub fn drain(&mut self) -> Vec<SideBandRecord> {
         let start = clock::now();
         let mut notices = std::mem::take(&mut self.held);
         for Cpu { ring, last_time, has_reported_loss } in &mut self.cpus {
-            let lost = |time, count| Notice { time, pid: Pid(0), tid: Tid(0), change: Change::Lost(count) };
+            let lost = |time, count| SideBandRecord { time, pid: Pid(0), tid: Tid(0), change: Change::Lost(count) };
             let mut bytes = 0;
             ring.drain(|record| {
                 bytes += record.len();
                 match parse(record) {
-                    Some(Notice { change: Change::Lost(count), .. }) => {
+                    Some(SideBandRecord { change: Change::Lost(count), .. }) => {
                         let count = count.saturating_sub(std::mem::take(has_reported_loss).into());
                         notices.push(lost(*last_time, count));
                     }
@@ -116,12 +116,12 @@ impl SideBand {
 }
 
 /// Returns `None` for a record of no interest, or of a process outside our PID namespace.
-pub fn parse(record: &[u8]) -> Option<Notice> {
+pub fn parse(record: &[u8]) -> Option<SideBandRecord> {
     let (kind, misc, mut fields) = Fields::of_record(record)?;
     let time = Timestamp(u64::from_ne_bytes(*record.last_chunk()?));
     let until_nul = |rest: &[u8]| rest.split(|&byte| byte == 0).next().unwrap_or_default().to_vec();
     let text = |rest: &[u8]| String::from_utf8_lossy(&until_nul(rest)).into_owned();
-    let of_kernel = |change| Some(Notice { time, pid: Pid(0), tid: Tid(0), change });
+    let of_kernel = |change| Some(SideBandRecord { time, pid: Pid(0), tid: Tid(0), change });
     let (pid, tid, change) = match kind {
         abi::PERF_RECORD_LOST => return of_kernel(Change::Lost(fields.skip(8)?.u64()?)),
         abi::PERF_RECORD_KSYMBOL => {
@@ -150,5 +150,5 @@ pub fn parse(record: &[u8]) -> Option<Notice> {
         }
         _ => return None,
     };
-    (pid as i32 > 0).then_some(Notice { time, pid: Pid(pid), tid: Tid(tid), change })
+    (pid as i32 > 0).then_some(SideBandRecord { time, pid: Pid(pid), tid: Tid(tid), change })
 }

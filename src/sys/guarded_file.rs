@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use nix::sys::statfs::{DEBUGFS_MAGIC, FsType, PROC_SUPER_MAGIC, SYSFS_MAGIC, TRACEFS_MAGIC, fstatfs};
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
-use super::errand::{self, Place};
+use super::timed_call::{self, CallTarget};
 
 /// As `statfs` gives them: NFS, FUSE and virtiofs, CIFS, SMB2, Ceph, 9P, kAFS, OpenAFS and Lustre.
 const SERVED_KINDS: [u32; 9] =
@@ -24,15 +24,15 @@ pub struct GuardedFile(Access);
 #[derive(Debug)]
 enum Access {
     Local(File),
-    /// Every call is an errand to this device.
-    Served(u64, ClosedAside),
+    /// Every call is a timed call to this device.
+    Served(u64, BackgroundClose),
 }
 
 /// FUSE waits for its server even to close a file, so that is left to another thread.
 #[derive(Debug)]
-struct ClosedAside(Option<Arc<File>>);
+struct BackgroundClose(Option<Arc<File>>);
 
-impl Drop for ClosedAside {
+impl Drop for BackgroundClose {
     fn drop(&mut self) {
         let file = self.0.take();
         let _ = std::thread::Builder::new().name("errand".into()).spawn(move || drop(file));
@@ -54,7 +54,7 @@ impl GuardedFile {
 
     fn on(served_device: Option<u64>, file: File) -> GuardedFile {
         GuardedFile(match served_device {
-            Some(device) => Access::Served(device, ClosedAside(Some(Arc::new(file)))),
+            Some(device) => Access::Served(device, BackgroundClose(Some(Arc::new(file)))),
             None => Access::Local(file),
         })
     }
@@ -98,9 +98,9 @@ impl GuardedFile {
     fn ask<T: Send + 'static>(&self, call: impl FnOnce(&File) -> io::Result<T> + Send + 'static) -> io::Result<T> {
         match &self.0 {
             Access::Local(file) => call(file),
-            Access::Served(device, ClosedAside(file)) => {
+            Access::Served(device, BackgroundClose(file)) => {
                 let file = file.clone().ok_or(io::ErrorKind::NotFound)?;
-                errand::run(Place::Device(*device), move || call(&file))
+                timed_call::run(CallTarget::Device(*device), move || call(&file))
             }
         }
     }
@@ -120,7 +120,7 @@ fn is_served(device: u64, located: &File) -> io::Result<bool> {
         return Ok(is_served);
     }
     let located = located.try_clone()?;
-    let kind = errand::run(Place::Device(device), move || Ok(fstatfs(&located)?.filesystem_type()))?;
+    let kind = timed_call::run(CallTarget::Device(device), move || Ok(fstatfs(&located)?.filesystem_type()))?;
     let is_served = SERVED_KINDS.contains(&(kind.0 as u32));
     known().push((device, is_served, Instant::now()));
     Ok(is_served)

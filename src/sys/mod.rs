@@ -2,7 +2,6 @@
 
 pub mod bpf;
 pub mod clock;
-pub mod errand;
 pub mod guarded_file;
 pub mod lockdown;
 pub mod mount;
@@ -10,5 +9,6 @@ pub mod own_process;
 pub mod perf;
 pub mod root;
 pub mod spawn;
+pub mod timed_call;
 pub mod tracefs;
 pub mod user_events;

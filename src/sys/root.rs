@@ -9,8 +9,8 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
-use super::errand::{self, Place};
 use super::guarded_file::{GuardedFile, cached_identity};
+use super::timed_call::{self, CallTarget};
 
 /// The root directory of a process. It stays usable after the process has gone.
 #[derive(Debug, Clone)]
@@ -33,9 +33,9 @@ impl Root {
         match self.resolve(path, ResolveFlag::from_bits_retain(libc::RESOLVE_CACHED)) {
             // The answer is not in the kernel's cache, or the kernel is older than 5.12.
             Err(Errno::EAGAIN | Errno::EINVAL) => {
-                let place = Place::Folder(self.identity, path.parent().unwrap_or(path).into());
+                let place = CallTarget::Folder(self.identity, path.parent().unwrap_or(path).into());
                 let (root, path) = (self.clone(), path.to_owned());
-                errand::run(place, move || root.locate_patiently(&path))
+                timed_call::run(place, move || root.locate_patiently(&path))
             }
             result => Ok(result?),
         }

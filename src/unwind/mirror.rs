@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::walk::StackBytes;
-use crate::process::StackChange;
+use crate::record::StackChange;
 
 const CHUNK: usize = StackChange::CHUNK_BYTES;
 /// The least room below the stack pointer, so that most calls need no new allocation.

@@ -8,4 +8,4 @@ mod walk;
 
 pub use mirror::Mirror;
 pub use rules::Step;
-pub use walk::{Code, Miss, Site, StackBytes, StackCopy, Walk};
+pub use walk::{Miss, RuleSource, Site, StackBytes, StackCopy, Walk};

@@ -9,7 +9,7 @@ use super::rules::Rule;
 use super::walk::MAX_FRAMES;
 use super::*;
 use crate::model::{FrameRule, Register, Registers, StackEnd};
-use crate::process::StackChange;
+use crate::record::StackChange;
 
 const TOP: u64 = 0x7000_0000;
 const ROOT: u64 = 0x1000;
@@ -23,7 +23,7 @@ fn frame_size(address: u64) -> u64 {
     16 + (address - ROOT) / 4 * 400
 }
 
-impl Code for Functions {
+impl RuleSource for Functions {
     fn step(&mut self, site: Site) -> Result<Step, Miss> {
         let rule = match site.address {
             ROOT => Rule::Root,

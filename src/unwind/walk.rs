@@ -30,11 +30,11 @@ pub enum Miss {
     /// No code is mapped there.
     Unmapped,
     /// The runtime may still tell us what it is.
-    NotYet,
+    Pending,
 }
 
 /// What a walk needs to know of a process's code.
-pub trait Code {
+pub trait RuleSource {
     fn step(&mut self, site: Site) -> Result<Step, Miss>;
     /// False only if the bytes before it are known to be no call.
     fn may_be_return_address(&mut self, address: u64) -> bool;
@@ -105,7 +105,12 @@ impl Walk {
     }
 
     /// Returns `None` if the walk met code that is not known yet.
-    pub fn run(&mut self, mut registers: Registers, stack: &impl StackBytes, code: &mut impl Code) -> Option<Outcome> {
+    pub fn run(
+        &mut self,
+        mut registers: Registers,
+        stack: &impl StackBytes,
+        code: &mut impl RuleSource,
+    ) -> Option<Outcome> {
         self.drop_outdated(stack);
         self.fresh.clear();
         let (mut position, mut candidates) = (Position::Interrupted, self.reusable);
@@ -127,7 +132,7 @@ impl Walk {
             let mut frame = Frame { site, sp, fp, saved_fp_at: 0, is_plain: false };
             let step = match code.step(site) {
                 Ok(step) => step,
-                Err(Miss::NotYet) => return None,
+                Err(Miss::Pending) => return None,
                 Err(Miss::Unmapped) => {
                     // A leaf is a fact wherever it is. A caller in no code is the fruit of a wrong rule.
                     self.fresh.extend((position == Position::Interrupted).then_some(frame));
@@ -201,7 +206,7 @@ impl Walk {
 
 /// A stale address can make this true, so it is a reason to stop, and never gives a frame.
 #[cold]
-fn may_hide_a_caller(frame: Range<u64>, stack: &impl StackBytes, code: &mut impl Code) -> bool {
+fn may_hide_a_caller(frame: Range<u64>, stack: &impl StackBytes, code: &mut impl RuleSource) -> bool {
     frame.end.wrapping_sub(frame.start) > LARGEST_CHECKED_FRAME
         || frame.step_by(8).any(|at| stack.word(at).is_none_or(|word| code.may_be_return_address(word)))
 }

@@ -9,8 +9,8 @@ use super::Loader;
 use crate::analysis::frames::{CodeKind, Frame, FrameId, FrameTable};
 use crate::analysis::stack_facts::{self, Facts};
 use crate::analysis::stack_table::{StackId, StackTable};
-use crate::analysis::tally::Tally;
-use crate::analysis::trace::{Allocated, Row, Sample, SampleKind, Site, Thread, Trace, Wait};
+use crate::analysis::sums::Sums;
+use crate::analysis::trace::{Allocated, Row, RowContext, Sample, SampleKind, Thread, Trace, Wait};
 use crate::analysis::waiting::WaitKind;
 use crate::nettrace::reader::Header;
 use crate::nettrace::vocabulary::SAMPLING_RATE_KEY;
@@ -30,22 +30,27 @@ impl RowMaker<'_> {
     /// `describe` gives a row's shown stack and its detail.
     fn rows<T: Copy + Eq + Hash, U>(
         &self,
-        tally: Tally<T>,
+        tally: Sums<T>,
         mut describe: impl FnMut(&Facts, &Thread, T) -> (StackId, U),
     ) -> Vec<Row<U>> {
         let selected = tally.into_rows().filter(|(key, _)| self.is_selected[key.thread as usize]);
         let rows = selected.map(|(key, total)| {
             let (facts, thread) = (&self.facts[key.stack.index()], &self.threads[key.thread as usize]);
             let (stack, detail) = describe(facts, thread, key.detail);
-            let site =
-                Site { process: thread.process as u32, thread: key.thread, stack, own: facts.own(), slice: key.slice };
+            let site = RowContext {
+                process: thread.process as u32,
+                thread: key.thread,
+                stack,
+                own: facts.own(),
+                slice: key.slice,
+            };
             Row { site, detail, total }
         });
         rows.collect()
     }
 
     /// Rows for events whose stacks end in the runtime's code for reporting them.
-    fn managed_rows<T: Copy + Eq + Hash>(&self, tally: Tally<T>) -> Vec<Row<T>> {
+    fn managed_rows<T: Copy + Eq + Hash>(&self, tally: Sums<T>) -> Vec<Row<T>> {
         self.rows(tally, |facts, _, detail| (facts.shown_managed.unwrap_or(facts.shown), detail))
     }
 }

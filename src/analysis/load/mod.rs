@@ -10,13 +10,13 @@ use std::ops::{ControlFlow, Range};
 
 use rustc_hash::FxHashMap;
 
-use super::code_map::CodeMap;
+use super::address_resolver::AddressResolver;
 use super::event_types::{EventType, Meaning};
 use super::filter::Filter;
 use super::order::TimeOrder;
 use super::processes::Processes;
 use super::stack_table::StackId;
-use super::tally::{Key, Tally, Texts};
+use super::sums::{Key, Sums, Texts};
 use super::trace::{Allocated, Integrity, Thrown, Trace};
 use super::waiting::WaitKind;
 use crate::nettrace::cursor::Cursor;
@@ -48,12 +48,12 @@ pub struct ListedEvent<'a> {
 }
 
 /// Sees events as they are read, and may end the reading.
-pub type Watcher<'a> = &'a mut dyn FnMut(&ListedEvent<'_>) -> ControlFlow<()>;
+pub type EventVisitor<'a> = &'a mut dyn FnMut(&ListedEvent<'_>) -> ControlFlow<()>;
 
 /// Reads a stream to its end. What precedes any damage is kept, and the trace tells of the damage.
-pub fn load(input: impl Read, options: &Options, watcher: Option<Watcher<'_>>) -> Result<Trace, ReadError> {
+pub fn load(input: impl Read, options: &Options, watcher: Option<EventVisitor<'_>>) -> Result<Trace, ReadError> {
     let mut reader = Reader::new(input)?.with_table_limit(TABLE_LIMIT);
-    let mut loader = Loader::new(reader.header().clone(), options, watcher.map(|it| it as Watcher<'_>));
+    let mut loader = Loader::new(reader.header().clone(), options, watcher.map(|it| it as EventVisitor<'_>));
     let mut order = TimeOrder::default();
     while !loader.is_stopped {
         let mut add = |event: &Event<'_>| loader.add(event);
@@ -85,13 +85,13 @@ struct Origin {
 #[derive(Default)]
 struct Tallies {
     /// The detail is whether the thread was collecting garbage.
-    cpu_samples: Tally<bool>,
-    thread_samples: Tally<bool>,
+    cpu_samples: Sums<bool>,
+    thread_samples: Sums<bool>,
     /// The detail is the kind that events show, whatever the stack.
-    waits: Tally<Option<WaitKind>>,
-    allocations: Tally<Allocated>,
-    exceptions: Tally<Thrown>,
-    contentions: Tally<()>,
+    waits: Sums<Option<WaitKind>>,
+    allocations: Sums<Allocated>,
+    exceptions: Sums<Thrown>,
+    contentions: Sums<()>,
     /// By thread and schema.
     events: FxHashMap<(u32, u32), u64>,
 }
@@ -99,7 +99,7 @@ struct Tallies {
 struct Loader<'a> {
     header: Header,
     options: &'a Options,
-    watcher: Option<Watcher<'a>>,
+    watcher: Option<EventVisitor<'a>>,
     is_stopped: bool,
     window: Range<u64>,
     last_time: u64,
@@ -107,14 +107,14 @@ struct Loader<'a> {
     slice_length: u64,
     types: Vec<Option<EventType>>,
     table: Processes,
-    code: CodeMap,
+    code: AddressResolver,
     tallies: Tallies,
     texts: Texts,
     integrity: Integrity,
 }
 
 impl<'a> Loader<'a> {
-    fn new(header: Header, options: &'a Options, watcher: Option<Watcher<'a>>) -> Loader<'a> {
+    fn new(header: Header, options: &'a Options, watcher: Option<EventVisitor<'a>>) -> Loader<'a> {
         Loader {
             table: Processes::new(header.version >= 6),
             header,
@@ -126,7 +126,7 @@ impl<'a> Loader<'a> {
             sampled_since: 0,
             slice_length: if options.has_timeline { FIRST_SLICE_LENGTH } else { u64::MAX },
             types: Vec::new(),
-            code: CodeMap::default(),
+            code: AddressResolver::default(),
             tallies: Tallies::default(),
             texts: Texts::default(),
             integrity: Integrity::default(),

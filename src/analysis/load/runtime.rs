@@ -2,7 +2,7 @@
 
 use super::{Loader, Origin};
 use crate::analysis::event_types::Meaning;
-use crate::analysis::tally::Key;
+use crate::analysis::sums::Key;
 use crate::analysis::trace::{Allocated, Thrown};
 use crate::dotnet::clr_events::{Allocation, ClrEvent, GcEvent};
 use crate::dotnet::code_events::CodeEvent;

@@ -16,7 +16,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::frames::FrameId;
-use super::tally::Total;
+use super::sums::Total;
 use super::trace::{Row, Trace};
 
 /// Stands for the method of a stack that has none of the wanted kind.

@@ -68,12 +68,12 @@ pub struct Finding<'a> {
     pub pid: u32,
     pub process: &'a str,
     #[serde(flatten)]
-    pub what: What<'a>,
+    pub what: FindingKind<'a>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum What<'a> {
+pub enum FindingKind<'a> {
     Gc { collections: usize, pause_percent_of_trace: f64, longest_pause_ms: f64, commonest_reason: &'static str },
     Exceptions { count: u64, per_second: f64, commonest_type: &'a str, method: &'a str },
     Contention { count: u64, seconds: f64, method: &'a str },
@@ -174,7 +174,7 @@ fn findings(trace: &Trace) -> Vec<Finding<'_>> {
 
     for gc in gc::gc(trace, 0).processes {
         if gc.pause_percent_of_trace >= NOTABLE_PAUSE_PERCENT || gc.longest_pause_ms >= NOTABLE_PAUSE_MS {
-            let what = What::Gc {
+            let what = FindingKind::Gc {
                 collections: gc.collections,
                 pause_percent_of_trace: gc.pause_percent_of_trace,
                 longest_pause_ms: gc.longest_pause_ms,
@@ -190,7 +190,10 @@ fn findings(trace: &Trace) -> Vec<Finding<'_>> {
             && let Some(&((_, type_name, own), _)) = throws.iter().find(|(key, _)| key.0 == process)
         {
             let (commonest_type, method) = (trace.text(type_name), method_name(trace, own));
-            found.push(finding(process, What::Exceptions { count: total.count, per_second, commonest_type, method }));
+            found.push(finding(
+                process,
+                FindingKind::Exceptions { count: total.count, per_second, commonest_type, method },
+            ));
         }
     }
     let contended = ranked(&trace.contentions, |row| (row.site.process, row.site.own));
@@ -201,12 +204,12 @@ fn findings(trace: &Trace) -> Vec<Finding<'_>> {
             let method = method_name(trace, own);
             found.push(finding(
                 process,
-                What::Contention { count: total.count, seconds: seconds(total.amount), method },
+                FindingKind::Contention { count: total.count, seconds: seconds(total.amount), method },
             ));
         }
     }
     for (process, starvation) in blocked::starved_pools(trace) {
-        found.push(finding(process, What::Starvation(starvation)));
+        found.push(finding(process, FindingKind::Starvation(starvation)));
     }
     // Every program sleeps and waits for input, but these waits are never wanted.
     let is_unwanted = |kind| matches!(kind, WaitKind::Lock | WaitKind::SyncOverAsync | WaitKind::RunQueue);
@@ -217,7 +220,7 @@ fn findings(trace: &Trace) -> Vec<Finding<'_>> {
     {
         found.push(finding(
             process,
-            What::Blocked { wait, seconds: seconds(total.amount), method: method_name(trace, own) },
+            FindingKind::Blocked { wait, seconds: seconds(total.amount), method: method_name(trace, own) },
         ));
     }
     found

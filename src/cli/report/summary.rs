@@ -3,7 +3,7 @@
 use super::text::{Page, clipped, count, counted, number, whole_percent};
 use super::{Shown, blocked, missing};
 use crate::analysis::SampleKind;
-use crate::analysis::views::summary::{Busy, Finding, Share, Summary, What};
+use crate::analysis::views::summary::{Busy, Finding, FindingKind, Share, Summary};
 use crate::cli::trace_file::{display_name, is_standard_stream};
 
 /// Processes with less of the samples get one line, not tables.
@@ -112,7 +112,7 @@ fn describe(finding: &Finding<'_>, names_process: bool) -> impl Iterator<Item = 
     let mut second_line = None;
     let short = |name| clipped(name, NAME_WIDTH);
     let (topic, text) = match &finding.what {
-        What::Gc { collections, pause_percent_of_trace, longest_pause_ms, commonest_reason } => (
+        FindingKind::Gc { collections, pause_percent_of_trace, longest_pause_ms, commonest_reason } => (
             "GC",
             format!(
                 "paused {} of the time by {}, mostly {commonest_reason}; the longest took {} ms",
@@ -121,21 +121,21 @@ fn describe(finding: &Finding<'_>, names_process: bool) -> impl Iterator<Item = 
                 number(*longest_pause_ms)
             ),
         ),
-        What::Exceptions { per_second, commonest_type, method, .. } => {
+        FindingKind::Exceptions { per_second, commonest_type, method, .. } => {
             let type_name = commonest_type.rsplit('.').next().unwrap_or(commonest_type);
             (
                 "Exceptions",
                 format!("{} a second, mostly {} in {}", number(*per_second), short(type_name), short(method)),
             )
         }
-        What::Contention { count, seconds, method } => (
+        FindingKind::Contention { count, seconds, method } => (
             "Locks",
             format!("{} s in {}, mostly in {}", number(*seconds), counted(*count, "contention"), short(method)),
         ),
-        What::Blocked { wait, seconds, method } => {
+        FindingKind::Blocked { wait, seconds, method } => {
             ("Blocked", format!("{} thread s in {} ({})", number(*seconds), short(method), wait.label()))
         }
-        What::Starvation(starvation) => {
+        FindingKind::Starvation(starvation) => {
             let [cause, place] = blocked::describe_starvation(starvation);
             second_line = Some(place);
             ("Thread pool", cause)

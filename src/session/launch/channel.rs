@@ -16,7 +16,7 @@ const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 /// From ucollect to the keeper.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum ToKeeper {
     Run,
     Resume(Pid),
     StopHolding,
@@ -25,7 +25,7 @@ pub enum Order {
 
 /// From the keeper to ucollect.
 #[derive(Serialize, Deserialize)]
-pub enum News {
+pub enum FromKeeper {
     Ready { port: Option<PathBuf> },
     Started,
     Failed(String),

@@ -20,9 +20,9 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, AccessFlags};
 
-use super::channel::{Channel, Closed, News, Order};
+use super::channel::{Channel, Closed, FromKeeper, ToKeeper};
 use super::port::{self, Port};
-use super::switchboard::Switchboard;
+use super::port_server::PortServer;
 use super::user::InvokingUser;
 use crate::sys::spawn::{self, Reaped, SignalState};
 
@@ -36,7 +36,7 @@ pub fn run(channel: RawFd, command: &[OsString]) -> anyhow::Result<()> {
     match start(&channel, command) {
         Ok(Some(started)) => Keeper::new(channel, started).serve(),
         Ok(None) => {}
-        Err(error) => channel.send(&News::Failed(format!("{error:#}")))?,
+        Err(error) => channel.send(&FromKeeper::Failed(format!("{error:#}")))?,
     }
     Ok(())
 }
@@ -67,8 +67,8 @@ fn start(channel: &Channel, words: &[OsString]) -> anyhow::Result<Option<Started
         user.set_environment(&mut command);
     }
 
-    channel.send(&News::Ready { port: port.as_ref().map(|port| port.path().to_owned()) })?;
-    let Ok(Order::Run) = channel.wait() else { return Ok(None) };
+    channel.send(&FromKeeper::Ready { port: port.as_ref().map(|port| port.path().to_owned()) })?;
+    let Ok(ToKeeper::Run) = channel.wait() else { return Ok(None) };
     let who = user.as_ref().map(|user| format!(" as user {}", user.credentials.uid)).unwrap_or_default();
     let child = spawn::spawn(command, signals, user.map(|user| user.credentials), None).map_err(|error| {
         anyhow!("cannot run {}{who}: {error}\nfix: check that it runs without ucollect", program.display())
@@ -112,35 +112,35 @@ fn step_aside() {
 struct Keeper {
     /// `None` once ucollect is gone.
     channel: Option<Channel>,
-    outbox: VecDeque<News>,
+    outbox: VecDeque<FromKeeper>,
     /// `None` once it is reaped, after which its PID may be someone else's.
     command: Option<unistd::Pid>,
     child_signals: SignalFd,
-    switchboard: Option<Switchboard>,
+    port_server: Option<PortServer>,
 }
 
 impl Keeper {
     fn new(channel: Channel, Started { command, port, child_signals }: Started) -> Keeper {
-        let mut outbox = VecDeque::from([News::Started]);
+        let mut outbox = VecDeque::from([FromKeeper::Started]);
         if port.is_none() {
-            outbox.push_back(News::Warning(
+            outbox.push_back(FromKeeper::Warning(
                 "no folder can hold a socket, so .NET runtimes are not paused and their first events may be missing\n\
                  fix: make /dev/shm or TMPDIR writable"
                     .into(),
             ));
         }
-        let switchboard = port.map(Switchboard::new);
-        Keeper { channel: Some(channel), outbox, command: Some(command), child_signals, switchboard }
+        let port_server = port.map(PortServer::new);
+        Keeper { channel: Some(channel), outbox, command: Some(command), child_signals, port_server }
     }
 
     fn serve(mut self) {
         loop {
             let has_children = self.reap();
             if !has_children {
-                self.switchboard = None;
+                self.port_server = None;
             }
             self.obey();
-            let deadline = self.switchboard.as_mut().map(|switchboard| switchboard.work(&mut self.outbox));
+            let deadline = self.port_server.as_mut().map(|port_server| port_server.work(&mut self.outbox));
             self.report();
             if !has_children && self.outbox.is_empty() {
                 return;
@@ -163,7 +163,7 @@ impl Keeper {
                 Reaped::NoChildren => break false,
             }
         };
-        self.outbox.extend(command_status.map(|status| News::Exited { status, has_survivors: has_children }));
+        self.outbox.extend(command_status.map(|status| FromKeeper::Exited { status, has_survivors: has_children }));
         has_children
     }
 
@@ -171,18 +171,18 @@ impl Keeper {
         while let Some(channel) = &self.channel {
             let order = channel.receive().unwrap_or_else(|Closed| {
                 self.channel = None;
-                Some(Order::StopHolding)
+                Some(ToKeeper::StopHolding)
             });
-            match (order, &mut self.switchboard) {
+            match (order, &mut self.port_server) {
                 (None, _) => break,
-                (Some(Order::Resume(pid)), Some(switchboard)) => switchboard.resume(pid),
-                (Some(Order::StopHolding), Some(switchboard)) => switchboard.stop_holding(),
-                (Some(Order::Signal(number)), _) => {
+                (Some(ToKeeper::Resume(pid)), Some(port_server)) => port_server.resume(pid),
+                (Some(ToKeeper::StopHolding), Some(port_server)) => port_server.stop_holding(),
+                (Some(ToKeeper::Signal(number)), _) => {
                     if let (Some(command), Ok(signal)) = (self.command, Signal::try_from(number)) {
                         let _ = kill(command, signal);
                     }
                 }
-                (Some(Order::Run | Order::Resume(_) | Order::StopHolding), _) => {}
+                (Some(ToKeeper::Run | ToKeeper::Resume(_) | ToKeeper::StopHolding), _) => {}
             }
         }
     }
@@ -192,7 +192,7 @@ impl Keeper {
             let outcome = self.channel.as_ref().map(|channel| channel.send(news));
             if matches!(outcome, Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock) {
                 // ucollect is stopped. Runtimes that it hears of late have been resumed by then.
-                self.outbox.retain(|news| matches!(news, News::Exited { .. }));
+                self.outbox.retain(|news| matches!(news, FromKeeper::Exited { .. }));
                 return;
             }
             self.outbox.pop_front();
@@ -204,7 +204,7 @@ impl Keeper {
             if self.outbox.is_empty() { PollFlags::POLLIN } else { PollFlags::POLLIN | PollFlags::POLLOUT };
         let mut sources = vec![PollFd::new(self.child_signals.as_fd(), PollFlags::POLLIN)];
         sources.extend(self.channel.iter().map(|channel| PollFd::new(channel.as_fd(), to_ucollect)));
-        sources.extend(self.switchboard.iter().flat_map(Switchboard::fds).map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
+        sources.extend(self.port_server.iter().flat_map(PortServer::fds).map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         // The extra millisecond makes up for the rounding down.
         let left =
             deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()) + Duration::from_millis(1));

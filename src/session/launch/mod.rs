@@ -4,11 +4,11 @@
 //! whoever resumes them has to outlive the recording, and even a ucollect that was killed.
 
 mod channel;
-mod family;
+mod descendants;
 mod keeper;
 mod port;
-mod stranded;
-mod switchboard;
+mod port_server;
+mod sandboxed_runtimes;
 mod user;
 
 use std::ffi::OsString;
@@ -25,7 +25,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::model::Pid;
 use crate::sys::spawn::{SignalState, spawn};
-use channel::{Channel, Closed, News, Order};
+use channel::{Channel, Closed, FromKeeper, ToKeeper};
 pub use keeper::{SUBCOMMAND as KEEPER_SUBCOMMAND, run as run_keeper};
 
 pub enum LaunchEvent {
@@ -64,7 +64,7 @@ impl Launch {
 
         let mut launch = Launch { keeper, channel: Arc::new(ours), port: None, state: State::Prepared };
         match launch.channel.wait() {
-            Ok(News::Ready { port }) => launch.port = port,
+            Ok(FromKeeper::Ready { port }) => launch.port = port,
             other => return Err(refusal(other)),
         }
         Ok(launch)
@@ -77,11 +77,11 @@ impl Launch {
 
     /// Runs the command.
     pub fn release(&mut self) -> anyhow::Result<()> {
-        if self.channel.send(&Order::Run).is_err() {
+        if self.channel.send(&ToKeeper::Run).is_err() {
             bail!(KEEPER_GONE);
         }
         match self.channel.wait() {
-            Ok(News::Started) => self.state = State::Running,
+            Ok(FromKeeper::Started) => self.state = State::Running,
             other => return Err(refusal(other)),
         }
         Ok(())
@@ -98,16 +98,16 @@ impl Launch {
         while self.state == State::Running {
             match self.channel.receive() {
                 Ok(None) => break,
-                Ok(Some(News::Waiting(pid))) => {
+                Ok(Some(FromKeeper::Waiting(pid))) => {
                     let hold = Hold { channel: Arc::clone(&self.channel), pid };
                     events.push(LaunchEvent::RuntimeWaiting { pid, resume: Box::new(move || drop(hold)) });
                 }
-                Ok(Some(News::Warning(text))) => events.push(LaunchEvent::Warning(text)),
-                Ok(Some(News::Exited { status, has_survivors })) => {
+                Ok(Some(FromKeeper::Warning(text))) => events.push(LaunchEvent::Warning(text)),
+                Ok(Some(FromKeeper::Exited { status, has_survivors })) => {
                     self.state = State::Ended { status, has_survivors };
                     events.push(LaunchEvent::Exited);
                 }
-                Ok(Some(News::Ready { .. } | News::Started | News::Failed(_))) | Err(Closed) => {
+                Ok(Some(FromKeeper::Ready { .. } | FromKeeper::Started | FromKeeper::Failed(_))) | Err(Closed) => {
                     if let Some(port) = &self.port {
                         let _ = std::fs::remove_file(port);
                     }
@@ -124,7 +124,7 @@ impl Launch {
     ///
     /// SIGTERM and SIGHUP are passed on meanwhile. SIGINT is not: a terminal sends it to the command itself.
     pub fn finish(mut self) -> ExitCode {
-        let _ = self.channel.send(&Order::StopHolding);
+        let _ = self.channel.send(&ToKeeper::StopHolding);
         let forwarded = SigSet::from_iter([Signal::SIGTERM, Signal::SIGHUP]);
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         let signals = SignalFd::with_flags(&forwarded, flags).ok().filter(|_| forwarded.thread_block().is_ok());
@@ -139,7 +139,7 @@ impl Launch {
             let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             let _ = poll(&mut sources, PollTimeout::NONE);
             while let Some(Ok(Some(signal))) = signals.as_ref().map(SignalFd::read_signal) {
-                let _ = self.channel.send(&Order::Signal(signal.ssi_signo.cast_signed()));
+                let _ = self.channel.send(&ToKeeper::Signal(signal.ssi_signo.cast_signed()));
             }
         }
     }
@@ -157,9 +157,9 @@ impl Drop for Launch {
 
 const KEEPER_GONE: &str = "the process that looks after the command was killed";
 
-fn refusal(news: Result<News, Closed>) -> anyhow::Error {
+fn refusal(news: Result<FromKeeper, Closed>) -> anyhow::Error {
     match news {
-        Ok(News::Failed(reason)) => anyhow!(reason),
+        Ok(FromKeeper::Failed(reason)) => anyhow!(reason),
         _ => anyhow!(KEEPER_GONE),
     }
 }
@@ -172,6 +172,6 @@ struct Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let _ = self.channel.send(&Order::Resume(self.pid));
+        let _ = self.channel.send(&ToKeeper::Resume(self.pid));
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread::Scope;
 use std::time::Duration;
 
-use super::headroom::Headroom;
+use super::free_memory::FreeMemory;
 use super::link::{Link, Phase};
 use super::route::Route;
 use super::stream::{self, Content};
@@ -15,7 +15,7 @@ use super::{Rundown, Shared, rundown, survey, thread};
 use crate::dotnet::code_events::{CODE_EVENT_IDS, CODE_KEYWORDS};
 use crate::dotnet::ipc::{IpcError, StreamRequest};
 use crate::dotnet::{CLR_PROVIDER, Client, Endpoint, Level, Provider, Session, Unreachable};
-use crate::process::RuntimeChange;
+use crate::record::RuntimeChange;
 
 /// How long a socket that is not there is looked for.
 const LONGEST_SEARCH: Duration = Duration::from_secs(30);
@@ -85,7 +85,7 @@ impl<'a> Attachment<'a> {
         link.heard();
         self.identify(client);
         link.thread_ids.prepare();
-        let Some(buffer_mib) = Headroom::of(link.pid).for_live_session() else {
+        let Some(buffer_mib) = FreeMemory::of(link.pid).for_live_session() else {
             return self.note(NOTHING, "it is too close to its memory limit to buffer them");
         };
         let request = StreamRequest {

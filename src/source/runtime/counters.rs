@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 
-use super::headroom::Headroom;
+use super::free_memory::FreeMemory;
 use super::{SILENCE, survey, thread};
 use crate::dotnet::counter_events::{CounterDecoder, CounterValue};
 use crate::dotnet::ipc::{IpcError, StreamRequest};
@@ -42,7 +42,7 @@ impl LiveCounters {
         updates: SyncSender<T>,
     ) -> anyhow::Result<LiveCounters> {
         let found = Endpoint::find(pid).map_err(|reason| unreachable(pid, reason))?;
-        let Some(buffer_mib) = Headroom::of(pid).for_live_session() else {
+        let Some(buffer_mib) = FreeMemory::of(pid).for_live_session() else {
             bail!("process {pid} is too close to its memory limit to buffer counters\nfix: raise its limit");
         };
         let mut providers = merge_providers(filter.providers())?;

@@ -5,8 +5,9 @@
 
 mod attach;
 pub mod counters;
-mod headroom;
+mod free_memory;
 mod link;
+mod resume_timer;
 mod route;
 mod rundown;
 mod stream;
@@ -14,7 +15,6 @@ mod summary;
 mod survey;
 mod thread_ids;
 mod user_events;
-mod vigil;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -25,24 +25,24 @@ use rustc_hash::FxHashMap;
 use super::inbox::Inbox;
 use crate::dotnet::Provider;
 use crate::model::{Pid, Tid};
-use crate::process::{Body, Record, RuntimeChange};
+use crate::record::{Record, RecordKind, RuntimeChange};
 use crate::sys::clock;
 use link::Link;
-use route::Plan;
+use resume_timer::ResumeTimer;
+use route::Router;
 pub use route::{Route, Transport};
 pub use rundown::Rundown;
+use summary::AttachTotals;
 pub use summary::RuntimeSummary;
-use summary::Tally;
 pub use survey::{SurveyedRuntime, survey};
-use user_events::Drain;
-use vigil::Vigil;
+use user_events::RingReader;
 
 /// A process that has said nothing for this long is not waited for.
 const SILENCE: Duration = Duration::from_secs(2);
 /// However much a process goes on sending, stopping takes no longer than this.
 const LONGEST_STOP: Duration = Duration::from_secs(10);
 /// The time that threads get to post what they have read, once their sockets are closed.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const FINAL_READ_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct RuntimeOptions {
     pub providers: Vec<Provider>,
@@ -54,11 +54,11 @@ pub struct RuntimeOptions {
 
 /// What the threads of all processes share.
 struct Shared {
-    plan: Plan,
+    plan: Router,
     rundown: Rundown,
     rundown_gate: rundown::Gate,
     inbox: Inbox,
-    tally: Arc<Tally>,
+    tally: Arc<AttachTotals>,
 }
 
 pub struct Runtimes {
@@ -66,22 +66,22 @@ pub struct Runtimes {
     living: FxHashMap<Pid, Arc<Link>>,
     /// Also of processes that have ended, while their streams are being read.
     workers: Vec<(Arc<Link>, JoinHandle<()>)>,
-    drain: Option<Drain>,
-    vigil: Vigil,
+    drain: Option<RingReader>,
+    resume_timer: ResumeTimer,
 }
 
 impl Runtimes {
     /// Fails if user_events is insisted on and this host cannot give it.
     pub fn start(options: RuntimeOptions, inbox: Inbox) -> anyhow::Result<Runtimes> {
-        let tally = Arc::new(Tally::default());
-        let (plan, drain) = Plan::prepare(&options, &inbox, &tally)?;
+        let tally = Arc::new(AttachTotals::default());
+        let (plan, drain) = Router::prepare(&options, &inbox, &tally)?;
         let shared = Shared { plan, rundown: options.rundown, rundown_gate: Default::default(), inbox, tally };
         Ok(Runtimes {
             shared: Arc::new(shared),
             living: FxHashMap::default(),
             workers: Vec::new(),
             drain,
-            vigil: Vigil::new(),
+            resume_timer: ResumeTimer::new(),
         })
     }
 
@@ -117,7 +117,7 @@ impl Runtimes {
 
     /// Shows that we are running. Call it at least once a second.
     pub fn keep_vigil(&mut self) {
-        self.vigil.renew(!self.living.is_empty());
+        self.resume_timer.renew(!self.living.is_empty());
     }
 
     /// Whether every attach is done, or has fallen silent.
@@ -135,14 +135,14 @@ impl Runtimes {
             has_given_up || all_are_silent(runtimes)
         });
         self.workers.iter().for_each(|(link, _)| link.abandon());
-        self.wait_for_workers(LAST_WORDS, |_| false);
+        self.wait_for_workers(FINAL_READ_TIMEOUT, |_| false);
         if let Some(drain) = self.drain.take() {
             drain.finish();
         }
         let mut summary = self.shared.tally.summary(self.shared.plan.providers());
         summary.notes.extend(has_given_up.then(|| "a second signal cut the wait for the runtimes short".to_owned()));
-        summary.notes.extend(self.vigil.has_expired.then(|| {
-            let seconds = vigil::LONGEST_PAUSE.as_secs();
+        summary.notes.extend(self.resume_timer.has_expired.then(|| {
+            let seconds = resume_timer::LONGEST_PAUSE.as_secs();
             format!("ucollect was held up; if stopped, it continues within {seconds} s, as runtimes wait for it")
         }));
         summary
@@ -161,7 +161,7 @@ impl Runtimes {
     }
 
     fn link_to(&mut self, pid: Pid) -> &Link {
-        self.vigil.renew(true);
+        self.resume_timer.renew(true);
         self.living.entry(pid).or_insert_with(|| {
             let link = Arc::new(Link::new(pid));
             self.shared.post(pid, RuntimeChange::Attaching);
@@ -189,7 +189,7 @@ impl Drop for Runtimes {
 
 impl Shared {
     fn post(&self, pid: Pid, change: RuntimeChange) {
-        self.inbox.post(&mut vec![Record::about(pid, clock::now(), Body::Runtime(change))]);
+        self.inbox.post(&mut vec![Record::about(pid, clock::now(), RecordKind::Runtime(change))]);
     }
 }
 

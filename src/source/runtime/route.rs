@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::{anyhow, bail};
 
 use super::RuntimeOptions;
-use super::summary::Tally;
-use super::user_events::{Drain, UserEvents};
+use super::summary::AttachTotals;
+use super::user_events::{RingReader, UserEvents};
 use crate::dotnet::ipc::{IpcError, ProcessInfo};
 use crate::dotnet::user_event::{has_large_events, needs_a_stream};
 use crate::dotnet::{Client, Provider, Session};
@@ -58,7 +58,7 @@ impl fmt::Display for Route {
     }
 }
 
-pub struct Plan {
+pub struct Router {
     providers: Vec<Provider>,
     transport: Transport,
     /// The error is why no process gets user_events.
@@ -67,12 +67,12 @@ pub struct Plan {
     always_streamed: Vec<Provider>,
 }
 
-impl Plan {
+impl Router {
     pub fn prepare(
         options: &RuntimeOptions,
         inbox: &Inbox,
-        tally: &Arc<Tally>,
-    ) -> anyhow::Result<(Plan, Option<Drain>)> {
+        tally: &Arc<AttachTotals>,
+    ) -> anyhow::Result<(Router, Option<RingReader>)> {
         let (providers, transport) = (options.providers.clone(), options.transport);
         let insists = transport == Transport::UserEvents;
         if let Some(provider) = providers.iter().find(|provider| insists && needs_a_stream(provider)) {
@@ -98,7 +98,7 @@ impl Plan {
             }
             Err(error) => (Err(cause_of(&error)), None),
         };
-        Ok((Plan { providers, transport, user_events, always_streamed }, drain))
+        Ok((Router { providers, transport, user_events, always_streamed }, drain))
     }
 
     pub fn providers(&self) -> &[Provider] {

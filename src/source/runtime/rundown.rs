@@ -6,7 +6,7 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::headroom::{Headroom, LimitId};
+use super::free_memory::{FreeMemory, LimitId};
 use super::link::{Link, Phase};
 use super::stream::{self, Content};
 use super::{Shared, lock};
@@ -20,7 +20,7 @@ const MOST_AT_ONCE: usize = 4;
 /// After this long a rundown no longer holds others up: its process may be frozen.
 const LONGEST_TURN: Duration = Duration::from_millis(1500);
 /// A process must have unloaded no assembly for this long. It tells of an unload up to 100 ms late.
-const CALM: Duration = Duration::from_millis(300);
+const UNLOAD_FREE_PERIOD: Duration = Duration::from_millis(300);
 const LONGEST_WAIT_FOR_CALM: Duration = Duration::from_secs(2);
 /// A process this young is not watched first, since it may be gone by then.
 const YOUTH: Duration = Duration::from_secs(1);
@@ -40,8 +40,8 @@ pub fn run(client: &Client, shared: &Shared, link: &Link) -> Result<(), IpcError
         shared.tally.note(link, text.to_owned());
         return Ok(());
     }
-    let _turn = shared.rundown_gate.wait_for_turn(link, Headroom::of(link.pid).limit).ok_or(IpcError::Closed)?;
-    let Some(buffer_mib) = Headroom::of(link.pid).for_rundown() else {
+    let _turn = shared.rundown_gate.wait_for_turn(link, FreeMemory::of(link.pid).limit).ok_or(IpcError::Closed)?;
+    let Some(buffer_mib) = FreeMemory::of(link.pid).for_rundown() else {
         let text =
             "no names for the methods compiled before the recording, as a rundown would not fit under its memory limit";
         shared.tally.note(link, text.to_owned());
@@ -77,7 +77,7 @@ fn wait_for_calm(link: &Link) -> bool {
     let is_young = proc::age(link.pid).is_some_and(|age| age < YOUTH);
     while link.phase() <= Phase::Stopping {
         let calm_since = link.last_unload().or((!is_young).then_some(began));
-        let left = calm_since.map_or(Duration::ZERO, |since| CALM.saturating_sub(since.elapsed()));
+        let left = calm_since.map_or(Duration::ZERO, |since| UNLOAD_FREE_PERIOD.saturating_sub(since.elapsed()));
         if left.is_zero() || began.elapsed() > LONGEST_WAIT_FOR_CALM {
             return left.is_zero();
         }

@@ -13,7 +13,7 @@ use crate::dotnet::{CLR_PROVIDER, Provider, Session, metrics_complaint};
 use crate::model::{EventSchema, Loss, Tid, Timestamp};
 use crate::nettrace::reader::{self, Block, ReadError, Reader};
 use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, is_reserved_provider};
-use crate::process::{Body, Event, RawStack, Record, RuntimeChange, UserStack};
+use crate::record::{Event, RawStack, Record, RecordKind, RuntimeChange, UserStack};
 use crate::sys::clock;
 
 /// Older samples have been written.
@@ -109,12 +109,12 @@ impl Stream<'_> {
             last_event = records.iter().map(|record| record.time).fold(last_event, Timestamp::max);
             let newly_lost = reader.lost_events() - std::mem::replace(&mut self.outcome.lost, reader.lost_events());
             if self.content == Content::Events && newly_lost > 0 {
-                records.push(Record::about(self.link.pid, now, Body::Lost(Loss::RuntimeBufferFull, newly_lost)));
+                records.push(Record::about(self.link.pid, now, RecordKind::Lost(Loss::RuntimeBufferFull, newly_lost)));
             }
             if self.content == Content::Names && block.is_err() && self.link.phase() != Phase::Abandoned {
                 // All that it did after its last event is unknown.
                 let time = last_event.max(now - LONGEST_DOUBT);
-                records.push(Record::about(self.link.pid, time, Body::Runtime(RuntimeChange::BrokeOff)));
+                records.push(Record::about(self.link.pid, time, RecordKind::Runtime(RuntimeChange::StreamCut)));
             }
             self.shared.inbox.post(&mut records);
             let block = block?;
@@ -127,12 +127,12 @@ impl Stream<'_> {
 
     fn record(&mut self, event: &reader::Event<'_>) -> Option<Record> {
         let time = Timestamp(event.ticks.wrapping_add_signed(self.clock_offset.wrapping_neg()));
-        let about_code = |time| Some(Record::about(self.link.pid, time, Body::Runtime(code_change(event)?)));
+        let about_code = |time| Some(Record::about(self.link.pid, time, RecordKind::Runtime(code_change(event)?)));
         match self.content {
             Content::Names => {
                 self.is_exiting |= announces_exit(event.schema, event.payload);
                 let record = about_code(time)?;
-                if let Body::Runtime(RuntimeChange::ModuleUnloaded { .. }) = record.body {
+                if let RecordKind::Runtime(RuntimeChange::ModuleUnloaded { .. }) = record.body {
                     if self.is_exiting {
                         return None;
                     }
@@ -148,7 +148,7 @@ impl Stream<'_> {
                     pid: self.link.pid,
                     tid: self.thread_of(event, time),
                     cpu: if event.cpu < MAX_CPUS { event.cpu } else { 0 },
-                    body: Body::Event(Box::new(Event { schema, payload, activity, stack: stack(event) })),
+                    body: RecordKind::Event(Box::new(Event { schema, payload, activity, stack: stack(event) })),
                 }
             }),
         }

@@ -20,7 +20,7 @@ pub struct RuntimeSummary {
 }
 
 #[derive(Default)]
-pub struct Tally(Mutex<Counts>);
+pub struct AttachTotals(Mutex<Counts>);
 
 #[derive(Default)]
 struct Counts {
@@ -33,7 +33,7 @@ struct Counts {
     undescribed_kinds: usize,
 }
 
-impl Tally {
+impl AttachTotals {
     pub fn count_route(&self, route: Route) {
         *lock(&self.0).routes.entry(route).or_default() += 1;
     }
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn a_thousand_processes_fit_in_a_few_lines() {
-        let tally = Tally::default();
+        let tally = AttachTotals::default();
         for pid in 1..=1000 {
             tally.count_route(if pid == 7 { Route::Socket(".NET 8".into()) } else { Route::UserEvents });
             tally.note(&Link::new(Pid(pid)), "it is frozen".into());

@@ -9,7 +9,7 @@ use anyhow::Context;
 
 use super::{SamplerOptions, lost};
 use crate::model::{Loss, Tid, Timestamp};
-use crate::process::{Message, Parcel, Record};
+use crate::record::{Message, MessageBuffer, Record};
 use crate::source::perf_record::{self, Fields};
 use crate::sys::bpf::Programs;
 use crate::sys::clock;
@@ -25,7 +25,7 @@ pub struct BpfSampler {
     pub rings: Vec<Ring>,
     pub clocks: Vec<PerfEvent>,
     pub with_waits: bool,
-    parcel: Parcel,
+    parcel: MessageBuffer,
     /// Threads may be in a wait that has no stack.
     is_sweep_due: bool,
     reported_losses: [u64; 2],
@@ -50,7 +50,7 @@ impl BpfSampler {
                 clocks.push(clock);
             }
         }
-        let (with_waits, parcel) = (options.with_waits, Parcel::default());
+        let (with_waits, parcel) = (options.with_waits, MessageBuffer::default());
         Ok(BpfSampler { programs, rings, clocks, with_waits, parcel, is_sweep_due: false, reported_losses: [0; 2] })
     }
 

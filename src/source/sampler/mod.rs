@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow};
 
 use self::bpf::BpfSampler;
 use crate::model::{Loss, Pid, Timestamp};
-use crate::process::{Body, Record, Sample, SampleCause};
+use crate::record::{Record, RecordKind, Sample, SampleCause};
 use crate::source::perf_record::{self, PerfRecord};
 use crate::sys::bpf::Filter;
 use crate::sys::clock;
@@ -157,7 +157,7 @@ impl Sampler {
                 Some(PerfRecord::Sample(_)) if self.is_shedding => shed += 1,
                 Some(PerfRecord::Sample(sample)) => {
                     let body = Sample { cause: SampleCause::OnCpu, stack: sample.stack() };
-                    let body = Body::Sample(Box::new(body));
+                    let body = RecordKind::Sample(Box::new(body));
                     out.push(Record { time: sample.time, pid: sample.pid, tid: sample.tid, cpu, body });
                 }
                 Some(PerfRecord::Lost(count)) => overflowed += count,
@@ -220,5 +220,5 @@ impl Method {
 }
 
 fn lost(loss: Loss, count: u64) -> Option<Record> {
-    (count > 0).then(|| Record::about(Pid(0), clock::now(), Body::Lost(loss, count)))
+    (count > 0).then(|| Record::about(Pid(0), clock::now(), RecordKind::Lost(loss, count)))
 }

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use super::perf_record::{self, PerfRecord, Sample};
 use crate::model::{Activity, Loss, Pid, grouped};
-use crate::process::{Body, Event, Record};
+use crate::record::{Event, Record, RecordKind};
 use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger};
 use crate::sys::{clock, tracefs};
 pub use resolve::{ResolveError, Tracepoint};
@@ -41,7 +41,7 @@ pub struct Tracepoints {
     stacks: Stacks,
     lost_so_far: u64,
     /// Losses and notes that have yet to be passed on.
-    pending: Vec<Body>,
+    pending: Vec<RecordKind>,
     is_stopping: bool,
 }
 
@@ -75,7 +75,7 @@ impl Tracepoints {
             }
         }
         if !refused.is_empty() {
-            source.pending.push(Body::Note(format!("the kernel will not record {}", refused.join(", "))));
+            source.pending.push(RecordKind::Note(format!("the kernel will not record {}", refused.join(", "))));
         }
         Ok(source)
     }
@@ -117,14 +117,14 @@ impl Tracepoints {
             let total: u64 = self.event_rings.events().filter_map(PerfEvent::lost).sum();
             lost += total.saturating_sub(self.lost_so_far);
             if let cut @ 1.. = self.stacks.missing {
-                self.pending.push(Body::Note(format!(
+                self.pending.push(RecordKind::Note(format!(
                     "the user stacks of {} kernel events are cut, as they came too fast (raise --buffer-size, or choose rarer ones)",
                     grouped(cut)
                 )));
             }
         }
         let losses = [(Loss::EventRingFull, lost), (Loss::Malformed, malformed)].into_iter();
-        self.pending.extend(losses.filter(|&(_, count)| count > 0).map(|(loss, count)| Body::Lost(loss, count)));
+        self.pending.extend(losses.filter(|&(_, count)| count > 0).map(|(loss, count)| RecordKind::Lost(loss, count)));
         out.extend(self.pending.drain(..).map(|body| Record::about(Pid(0), clock::now(), body)));
     }
 }
@@ -167,5 +167,5 @@ fn decode(by_id: &FxHashMap<u16, Tracepoint>, sample: &Sample<'_>, cpu: u32) -> 
         activity: Activity::default(),
         stack: sample.stack(),
     };
-    Some(Record { time: sample.time, pid: sample.pid, tid: sample.tid, cpu, body: Body::Event(Box::new(event)) })
+    Some(Record { time: sample.time, pid: sample.pid, tid: sample.tid, cpu, body: RecordKind::Event(Box::new(event)) })
 }

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::model::{Pid, Registers, Tid, Timestamp};
-use crate::process::{Body, Record, UserStack};
+use crate::record::{Record, RecordKind, UserStack};
 use crate::source::perf_record::{self, PerfRecord};
 use crate::sys::perf::{Ring, SampleParts};
 
@@ -63,7 +63,7 @@ fn pair(events: &mut [Record], copies: &mut Vec<StackCopy>) -> u64 {
     let (mut open, mut missing) = (Vec::new(), 0);
     for record in events {
         open.extend(std::iter::from_fn(|| later.next_if(|copy| copy.time <= record.time)));
-        if let Body::Event(event) = &mut record.body
+        if let RecordKind::Event(event) = &mut record.body
             && let UserStack::Copied { registers, bytes } = &mut event.stack.user
         {
             match open.pop_if(|copy| copy.tid == record.tid && copy.registers == *registers) {
@@ -94,7 +94,7 @@ impl Allowance {
 mod tests {
     use super::*;
     use crate::model::Register;
-    use crate::process::{Event, RawStack};
+    use crate::record::{Event, RawStack};
 
     fn at(ip: u64) -> Box<Registers> {
         let mut registers = Registers::default();
@@ -114,13 +114,13 @@ mod tests {
             let stack =
                 RawStack { kernel: Vec::new(), user: UserStack::Copied { registers: at(ip), bytes: Vec::new() } };
             let event = Event { schema: Default::default(), payload: Vec::new(), activity: Default::default(), stack };
-            Record::about(Pid(1), Timestamp(time.into()), Body::Event(Box::new(event)))
+            Record::about(Pid(1), Timestamp(time.into()), RecordKind::Event(Box::new(event)))
         };
         let (mut copies, mut events): (Vec<_>, Vec<_>) =
             (copies.iter().map(copy).collect(), events.iter().map(event).collect());
         pair(&mut events, &mut copies);
         let got = |record: Record| {
-            let Body::Event(event) = record.body else { panic!("not an event") };
+            let RecordKind::Event(event) = record.body else { panic!("not an event") };
             let UserStack::Copied { bytes, .. } = event.stack.user else { panic!("not a copy") };
             bytes.first().copied()
         };

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{News, Tracked, Tracker, files, proc};
+use super::{TargetChange, Tracked, Tracker, files, proc};
 use crate::dotnet::{Endpoint, looks_like_dotnet_mapping, looks_like_dotnet_thread};
 use crate::model::{Pid, Tid, Timestamp};
-use crate::process::{Body, Mapping, MappingKind, Record};
+use crate::process::{Mapping, MappingKind};
+use crate::record::{Record, RecordKind};
 use crate::source::side_band::MapEntry;
 use crate::sys::clock;
-use crate::sys::errand::{self, Place};
+use crate::sys::timed_call::{self, CallTarget};
 
 /// One process cannot use up the descriptors that others need.
 const MAX_FILES_PER_PROCESS: usize = 4096;
@@ -20,9 +21,9 @@ impl Tracker {
     pub(super) fn adopt(&mut self, pid: Pid, time: Timestamp) {
         self.processes.insert(pid, Tracked { since: time, ..Tracked::default() });
         self.tell_kernel_of(pid);
-        self.records.push(Record::about(pid, time, Body::Found));
+        self.records.push(Record::about(pid, time, RecordKind::Found));
         for mapping in self.scan(pid, time) {
-            self.records.push(Record::about(pid, time, Body::Mapped(mapping.into())));
+            self.records.push(Record::about(pid, time, RecordKind::Mapped(mapping.into())));
         }
     }
 
@@ -34,7 +35,7 @@ impl Tracker {
         let Some(&(living, _)) = threads.first() else {
             // Its notices are still to come, and end with its exit. If they do not, it is forgotten all the same.
             process.ended = Some(clock::now());
-            self.news.push(News::Unwanted(pid));
+            self.news.push(TargetChange::Unwanted(pid));
             return Vec::new();
         };
         // A NativeAOT app maps no runtime, and may not name its threads.
@@ -49,7 +50,7 @@ impl Tracker {
         let entries = proc::executable_mappings(living).unwrap_or_else(|error| {
             if error.kind() == std::io::ErrorKind::PermissionDenied && !std::mem::replace(&mut self.has_warned_of_access, true) {
                 let note = format!("the mappings of process {pid}, and perhaps of others, cannot be read, so their frames have no names; run as root, or grant CAP_SYS_PTRACE");
-                self.records.push(Record::about(pid, time, Body::Note(note)));
+                self.records.push(Record::about(pid, time, RecordKind::Note(note)));
             }
             Vec::new()
         });
@@ -77,13 +78,13 @@ impl Tracker {
             }
             let time = self.since(pid).unwrap_or(since).max(since);
             for mapping in self.scan(pid, time) {
-                self.records.push(Record::about(pid, time, Body::MappedInGap(mapping.clone().into())));
-                self.records.push(Record::about(pid, now, Body::Mapped(mapping.into())));
+                self.records.push(Record::about(pid, time, RecordKind::MappedInGap(mapping.clone().into())));
+                self.records.push(Record::about(pid, now, RecordKind::Mapped(mapping.into())));
             }
         }
         self.others.clear();
         for pid in self.candidates() {
-            self.consider(pid, since);
+            self.track_if_target(pid, since);
         }
     }
 
@@ -94,7 +95,7 @@ impl Tracker {
         let Some(mut info) = proc::describe(pid, tid, &process.name, process.start_ticks) else { return };
         process.root = self.files.root_of(tid).or(process.root.take());
         info.root = process.root.clone();
-        self.records.push(Record::about(pid, time, Body::Described(Box::new(info))));
+        self.records.push(Record::about(pid, time, RecordKind::Described(Box::new(info))));
     }
 
     pub(super) fn name_thread(&mut self, pid: Pid, tid: Tid, name: String, time: Timestamp) {
@@ -104,7 +105,7 @@ impl Tracker {
         if let Some(process) = self.processes.get_mut(&pid).filter(|_| tid == pid.main_thread()) {
             process.name.clone_from(&name);
         }
-        self.records.push(Record { time, pid, tid, cpu: 0, body: Body::ThreadNamed(name) });
+        self.records.push(Record { time, pid, tid, cpu: 0, body: RecordKind::ThreadNamed(name) });
     }
 
     pub(super) fn open_mapping(&mut self, pid: Pid, tid: Tid, entry: MapEntry, time: Timestamp) -> Option<Mapping> {
@@ -126,12 +127,12 @@ impl Tracker {
             process.files.insert(entry.inode);
             file = self.files.open(living, process.root.as_deref(), &entry, time);
             if file.is_none()
-                && errand::is_given_up(&Place::Device(entry.device))
+                && timed_call::is_given_up(&CallTarget::Device(entry.device))
                 && self.hung_devices.insert(entry.device)
             {
                 let note =
                     format!("the file system of {path} does not answer in time, so code on it may have no names");
-                self.records.push(Record::about(pid, time, Body::Note(note)));
+                self.records.push(Record::about(pid, time, RecordKind::Note(note)));
             }
         }
         let (range, offset, inode) = (entry.range.clone(), entry.offset, entry.inode);
@@ -141,7 +142,7 @@ impl Tracker {
     fn note_dotnet(&mut self, pid: Pid) {
         if let Some(process) = self.processes.get_mut(&pid).filter(|it| !it.is_dotnet && it.ended.is_none()) {
             process.is_dotnet = true;
-            self.news.push(News::DotnetFound(pid));
+            self.news.push(TargetChange::DotnetFound(pid));
         }
     }
 }

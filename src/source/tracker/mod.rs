@@ -16,19 +16,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::files::OpenFiles;
 pub use self::targets::{Cgroup, Targets};
 use crate::model::{Loss, Pid, Tid, Timestamp};
-use crate::process::{Body, Record};
-use crate::source::side_band::{Change, Notice};
+use crate::record::{Record, RecordKind};
+use crate::source::side_band::{Change, SideBandRecord};
 use crate::sys::own_process::is_in_first_pid_namespace;
 use crate::sys::root::Root;
 
 /// Samples and events of a process can trail its exit by this much.
-const AFTERLIFE: Duration = Duration::from_secs(2);
+const KEEP_AFTER_EXIT: Duration = Duration::from_secs(2);
 /// The parent of every kernel thread.
 const KTHREADD: Pid = Pid(2);
 
 /// What the other sources need to know.
 #[derive(Debug, Clone, Copy)]
-pub enum News {
+pub enum TargetChange {
     /// A target that the kernel's filter would not let through by itself.
     Wanted(Pid),
     Unwanted(Pid),
@@ -73,7 +73,7 @@ pub struct Tracker {
     /// Those that have had their warning.
     hung_devices: FxHashSet<u64>,
     pub records: Vec<Record>,
-    pub news: Vec<News>,
+    pub news: Vec<TargetChange>,
 }
 
 impl Tracker {
@@ -91,7 +91,7 @@ impl Tracker {
         }
     }
 
-    /// The processes to `consider` at the start.
+    /// The processes to `track_if_target` at the start.
     pub fn candidates(&self) -> Vec<Pid> {
         if self.targets.is_closed() { self.targets.pids.clone() } else { proc::all_pids() }
     }
@@ -110,7 +110,7 @@ impl Tracker {
     }
 
     /// Whether the samples and events of `pid` are wanted. An unknown target is followed from `time` on.
-    pub fn consider(&mut self, pid: Pid, time: Timestamp) -> bool {
+    pub fn track_if_target(&mut self, pid: Pid, time: Timestamp) -> bool {
         if pid == Pid(0) {
             // It is the idle task there. Elsewhere it is any process that we may not see.
             return self.targets.all && is_in_first_pid_namespace();
@@ -131,7 +131,7 @@ impl Tracker {
         true
     }
 
-    pub fn apply(&mut self, notices: Vec<Notice>) {
+    pub fn apply(&mut self, notices: Vec<SideBandRecord>) {
         self.members = None;
         let mut lost_since = None;
         for notice in notices {
@@ -139,13 +139,13 @@ impl Tracker {
             match notice.change {
                 Change::Lost(count) => {
                     lost_since.get_or_insert(notice.time);
-                    self.records.push(about_kernel(Body::Lost(Loss::SideBandRingFull, count)));
+                    self.records.push(about_kernel(RecordKind::Lost(Loss::SideBandRingFull, count)));
                 }
                 Change::KernelCode { start, is_unloaded: true, .. } => {
-                    self.records.push(about_kernel(Body::KernelCodeUnloaded { start }));
+                    self.records.push(about_kernel(RecordKind::KernelCodeUnloaded { start }));
                 }
                 Change::KernelCode { start, size, name, .. } => {
-                    self.records.push(about_kernel(Body::KernelCodeLoaded { start, size, name }));
+                    self.records.push(about_kernel(RecordKind::KernelCodeLoaded { start, size, name }));
                 }
                 Change::Forked { parent, parent_thread } if parent != notice.pid => {
                     self.fork(notice.pid, parent, parent_thread, notice.time);
@@ -161,7 +161,7 @@ impl Tracker {
     /// Forgets what is over, and looks for processes that were moved into the cgroup. Their samples may go back
     /// to `since`.
     pub fn tidy(&mut self, since: Timestamp, now: Timestamp) {
-        self.processes.retain(|_, process| process.ended.is_none_or(|ended| now.since(ended) < AFTERLIFE));
+        self.processes.retain(|_, process| process.ended.is_none_or(|ended| now.since(ended) < KEEP_AFTER_EXIT));
         self.files.forget_closed();
         self.others.clear();
         let Some(members) = self.targets.cgroup.as_ref().map(Cgroup::members) else { return };
@@ -184,7 +184,7 @@ impl Tracker {
         self.processes.iter().filter(|(_, process)| process.ended.is_none()).map(|(&pid, _)| pid).collect()
     }
 
-    fn apply_to_process(&mut self, Notice { time, pid, tid, change }: Notice) {
+    fn apply_to_process(&mut self, SideBandRecord { time, pid, tid, change }: SideBandRecord) {
         let new_name = match &change {
             Change::Named { name, .. } if tid == pid.main_thread() => Some(name.as_str()),
             _ => None,
@@ -211,27 +211,27 @@ impl Tracker {
         match change {
             Change::Forked { parent_thread, .. } => {
                 process.threads.insert(tid);
-                self.news.extend(process.is_dotnet.then_some(News::DotnetThreadStarted(pid, tid)));
-                self.records.push(record(Body::ThreadStarted { creator: parent_thread }));
+                self.news.extend(process.is_dotnet.then_some(TargetChange::DotnetThreadStarted(pid, tid)));
+                self.records.push(record(RecordKind::ThreadStarted { creator: parent_thread }));
             }
             Change::Named { name, is_exec: true } => {
-                self.news.extend(process.is_dotnet.then_some(News::DotnetEnded(pid)));
+                self.news.extend(process.is_dotnet.then_some(TargetChange::DotnetEnded(pid)));
                 let (root, threads) = (process.root.take(), FxHashSet::from_iter([tid]));
                 *process = Tracked { since: time, name: name.clone(), root, threads, ..Tracked::default() };
-                self.records.extend([record(Body::Executed), record(Body::ThreadNamed(name))]);
+                self.records.extend([record(RecordKind::Executed), record(RecordKind::ThreadNamed(name))]);
                 self.describe(pid, tid, time);
             }
             Change::Named { name, .. } => self.name_thread(pid, tid, name, time),
             Change::Exited => {
                 process.threads.remove(&tid);
-                self.records.push(record(Body::ThreadExited));
+                self.records.push(record(RecordKind::ThreadExited));
                 if process.threads.is_empty() {
                     self.end(pid, time);
                 }
             }
             Change::Mapped(entry) => {
                 let mapping = self.open_mapping(pid, tid, entry, time);
-                self.records.extend(mapping.map(|mapping| record(Body::Mapped(mapping.into()))));
+                self.records.extend(mapping.map(|mapping| record(RecordKind::Mapped(mapping.into()))));
             }
             Change::KernelCode { .. } | Change::Lost(_) => {}
         }
@@ -256,7 +256,7 @@ impl Tracker {
             Tracked { since: time, name: from.name.clone(), root: from.root.clone(), threads, ..Tracked::default() };
         self.processes.insert(pid, child);
         self.tell_kernel_of(pid);
-        self.records.push(Record::about(pid, time, Body::Forked { parent, parent_thread }));
+        self.records.push(Record::about(pid, time, RecordKind::Forked { parent, parent_thread }));
         // A kernel thread gets its own name during the fork, and no notice tells of it.
         if parent == KTHREADD && is_in_first_pid_namespace() {
             let tid = pid.main_thread();
@@ -288,7 +288,7 @@ impl Tracker {
             || targets.ancestor.is_some()
             || targets.cgroup.as_ref().is_some_and(Cgroup::is_filtered_in_kernel);
         if !is_by_rule || !targets.names.is_empty() || targets.pids.contains(&pid) {
-            self.news.push(News::Wanted(pid));
+            self.news.push(TargetChange::Wanted(pid));
         }
     }
 
@@ -299,11 +299,11 @@ impl Tracker {
 
     fn end(&mut self, pid: Pid, time: Timestamp) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        self.news.extend(process.is_dotnet.then_some(News::DotnetEnded(pid)));
-        self.news.extend((!self.targets.all).then_some(News::Unwanted(pid)));
+        self.news.extend(process.is_dotnet.then_some(TargetChange::DotnetEnded(pid)));
+        self.news.extend((!self.targets.all).then_some(TargetChange::Unwanted(pid)));
         *process = Tracked { since: process.since, ended: Some(time), is_described: true, ..Tracked::default() };
         // A later process with this PID is another one.
         self.targets.pids.retain(|&asked| asked != pid);
-        self.records.push(Record::about(pid, time, Body::ProcessExited));
+        self.records.push(Record::about(pid, time, RecordKind::ProcessExited));
     }
 }

@@ -25,16 +25,16 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     Some(Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()).filter(|it| !it.is_invalid())
 }
 
-pub struct Code<'a> {
+pub struct InstructionReader<'a> {
     memory: &'a dyn Memory,
     start: u64,
     len: usize,
     block: [u8; BLOCK_BYTES],
 }
 
-impl<'a> Code<'a> {
+impl<'a> InstructionReader<'a> {
     pub fn new(memory: &'a dyn Memory) -> Self {
-        Code { memory, start: 0, len: 0, block: [0; BLOCK_BYTES] }
+        InstructionReader { memory, start: 0, len: 0, block: [0; BLOCK_BYTES] }
     }
 
     pub fn instruction(&mut self, address: u64) -> Option<Instruction> {

@@ -7,7 +7,7 @@ mod code;
 mod jit;
 mod machine;
 mod native;
-mod trace;
+mod simulate;
 mod unwind_info;
 
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use self::cfi::ComplexRule;
 pub use self::code::may_follow_call;
 pub use self::jit::JitUnwind;
-pub use self::trace::trace_code;
+pub use self::simulate::trace_code;
 use self::unwind_info::{Function, MAX_EPILOG_BYTES, MAX_UNWIND_INFO_BYTES};
 use crate::binary::Binary;
 use crate::model::{FileOffset, FrameRule};
@@ -126,8 +126,8 @@ pub fn fuzz(data: &[u8]) {
             Function { range: 0..64, unwind_info: &data[at as usize..] }.rule(at, position, data);
             jit.as_ref().map(|jit| jit.rule(at as u32 % 32, position));
         }
-        trace::trace_from_entry(&data, 0..data.len() as u64, at);
-        trace::trace_from_nearby_entry(&data, at);
+        simulate::trace_from_entry(&data, 0..data.len() as u64, at);
+        simulate::trace_from_nearby_entry(&data, at);
         may_follow_call(&data, at);
     }
 }

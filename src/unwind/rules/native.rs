@@ -5,7 +5,7 @@ use std::sync::Arc;
 use iced_x86::Mnemonic;
 
 use super::code::{bytes_before, decode};
-use super::trace::{runs_straight_to, trace_code, trace_from_entry, trace_from_nearby_entry};
+use super::simulate::{runs_straight_to, trace_code, trace_from_entry, trace_from_nearby_entry};
 use super::{ComplexRule, Memory, Position, Rule, Step, cfi};
 use crate::binary::{Binary, NativeCode};
 use crate::model::{FileOffset, FrameRule};

@@ -5,9 +5,9 @@ use std::path::Path;
 use iced_x86::{FlowControl, Mnemonic};
 use proptest::prelude::*;
 
-use super::code::Code;
+use super::code::InstructionReader;
 use super::code::follows_call;
-use super::trace::{trace_from_entry, trace_from_nearby_entry};
+use super::simulate::{trace_from_entry, trace_from_nearby_entry};
 use super::*;
 use crate::binary::Symbol;
 use crate::binary::fixtures::{Workshop, framework_file, open, seeded, symbols};
@@ -19,7 +19,7 @@ fn frame(offset: i32, saved_fp: i32) -> Option<FrameRule> {
 
 /// Every place in a function where a thread can be found.
 fn places(binary: &Binary, function: &Symbol) -> Vec<(u64, Position)> {
-    let (mut code, mut at, mut places) = (Code::new(binary), function.start.0, Vec::new());
+    let (mut code, mut at, mut places) = (InstructionReader::new(binary), function.start.0, Vec::new());
     while at < function.start.0 + function.size
         && let Some(instruction) = code.instruction(at)
     {

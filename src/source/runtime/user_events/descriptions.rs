@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 
 use rustc_hash::FxHashMap;
 
-use super::super::summary::Tally;
+use super::super::summary::AttachTotals;
 use crate::dotnet::CLR_PROVIDER;
 use crate::dotnet::code_events::method_event_version;
 use crate::dotnet::user_event::{UserEvent, usual_clr_event_version};
@@ -38,7 +38,7 @@ pub struct Descriptions {
     providers: FxHashMap<u16, String>,
     processes: FxHashMap<Pid, Described>,
     notices: Receiver<Notice>,
-    tally: Arc<Tally>,
+    tally: Arc<AttachTotals>,
 }
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ struct Described {
 }
 
 impl Descriptions {
-    pub fn new(providers: Vec<(u16, String)>, notices: Receiver<Notice>, tally: Arc<Tally>) -> Descriptions {
+    pub fn new(providers: Vec<(u16, String)>, notices: Receiver<Notice>, tally: Arc<AttachTotals>) -> Descriptions {
         Descriptions { providers: providers.into_iter().collect(), processes: FxHashMap::default(), notices, tally }
     }
 

@@ -4,14 +4,14 @@
 //! every CPU before any session starts, because an event's description is sent only once.
 
 mod descriptions;
-mod drain;
+mod ring_reader;
 
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use super::summary::Tally;
+use super::summary::AttachTotals;
 use crate::dotnet::ipc::{IpcError, TracepointRoute};
 use crate::dotnet::user_event::{CLR_EVENTS_WITH_STACKS, TRACEPOINT_FIELDS};
 use crate::dotnet::{CLR_PROVIDER, Client, Provider, Session};
@@ -20,8 +20,8 @@ use crate::source::inbox::Inbox;
 use crate::sys::tracefs::Tracefs;
 use crate::sys::user_events::{Tracepoints, open_data};
 use descriptions::{Descriptions, Notice};
-pub use drain::Drain;
-use drain::RingSet;
+pub use ring_reader::RingReader;
+use ring_reader::RingSet;
 
 pub struct UserEvents {
     tracefs: Tracefs,
@@ -36,8 +36,8 @@ impl UserEvents {
         providers: &[Provider],
         buffer_bytes: usize,
         inbox: Inbox,
-        tally: Arc<Tally>,
-    ) -> io::Result<(UserEvents, Drain)> {
+        tally: Arc<AttachTotals>,
+    ) -> io::Result<(UserEvents, RingReader)> {
         let mut tracepoints = Tracepoints::open(&tracefs)?;
         let (mut routes, mut names) = (Vec::new(), Vec::new());
         let (mut with_stacks, mut without_stacks) = (Vec::new(), Vec::new());
@@ -61,7 +61,7 @@ impl UserEvents {
         let rings = kinds.iter().map(|(ids, has_stacks)| RingSet::open(ids, *has_stacks, buffer_bytes / kinds.len()));
         let rings = rings.collect::<io::Result<_>>()?;
         let (notices, received) = mpsc::channel();
-        let drain = Drain::start(rings, tracepoints, Descriptions::new(names, received, tally), inbox)?;
+        let drain = RingReader::start(rings, tracepoints, Descriptions::new(names, received, tally), inbox)?;
         Ok((UserEvents { tracefs, routes, notices }, drain))
     }
 

@@ -11,7 +11,7 @@ use super::super::thread;
 use super::descriptions::{Descriptions, Kind};
 use crate::dotnet::user_event::UserEvent;
 use crate::model::{EventSchema, Loss, Pid};
-use crate::process::{Body, Event, Record};
+use crate::record::{Event, Record, RecordKind};
 use crate::source::inbox::Inbox;
 use crate::source::perf_record::{self, PerfRecord, Sample};
 use crate::sys::clock;
@@ -52,25 +52,25 @@ impl RingSet {
 }
 
 /// Dropping this ends the thread too, without waiting for it.
-pub struct Drain {
+pub struct RingReader {
     stop: PipeWriter,
     worker: JoinHandle<()>,
 }
 
-impl Drain {
+impl RingReader {
     pub fn start(
         sets: Vec<RingSet>,
         tracepoints: Tracepoints,
         descriptions: Descriptions,
         inbox: Inbox,
-    ) -> io::Result<Drain> {
+    ) -> io::Result<RingReader> {
         let (stopped, stop) = io::pipe()?;
         let decoder = Decoder { descriptions, inbox, ready: Vec::new(), waiting: Vec::new(), told_lost: 0 };
         let worker = thread("ucollect-events").spawn(move || {
             run(sets, decoder, &stopped);
             drop(tracepoints);
         })?;
-        Ok(Drain { stop, worker })
+        Ok(RingReader { stop, worker })
     }
 
     /// Posts what is left, and gives up the tracepoints.
@@ -127,7 +127,7 @@ impl Decoder {
             let schema =
                 self.descriptions.schema(record.pid, kind).or_else(|| self.descriptions.make_do(record.pid, kind));
             match (schema, &mut record.body) {
-                (Some(schema), Body::Event(event)) => {
+                (Some(schema), RecordKind::Event(event)) => {
                     event.schema = schema;
                     self.ready.push(record);
                 }
@@ -164,7 +164,13 @@ impl Decoder {
         let record = |schema: Arc<EventSchema>| {
             let event =
                 Event { schema, payload: written.payload.to_vec(), activity: written.activity, stack: sample.stack() };
-            Record { time: sample.time, pid: sample.pid, tid: sample.tid, cpu, body: Body::Event(Box::new(event)) }
+            Record {
+                time: sample.time,
+                pid: sample.pid,
+                tid: sample.tid,
+                cpu,
+                body: RecordKind::Event(Box::new(event)),
+            }
         };
         match self.descriptions.schema(sample.pid, kind) {
             Some(schema) => self.ready.push(record(schema)),
@@ -176,8 +182,8 @@ impl Decoder {
     fn lose(&mut self, loss: Loss, count: u64) {
         match self.ready.last_mut().map(|record| &mut record.body) {
             _ if count == 0 => {}
-            Some(Body::Lost(last, total)) if *last == loss => *total += count,
-            _ => self.ready.push(Record::about(Pid(0), clock::now(), Body::Lost(loss, count))),
+            Some(RecordKind::Lost(last, total)) if *last == loss => *total += count,
+            _ => self.ready.push(Record::about(Pid(0), clock::now(), RecordKind::Lost(loss, count))),
         }
     }
 

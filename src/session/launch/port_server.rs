@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::channel::News;
-use super::family::descends;
+use super::channel::FromKeeper;
+use super::descendants::descends;
 use super::port::{Call, Heard, Port, VARIABLE};
-use super::stranded::Stranded;
+use super::sandboxed_runtimes::SandboxedRuntimes;
 use crate::model::{Guid, Pid};
 
 /// After five seconds a paused runtime says so on the command's stdout.
@@ -20,19 +20,19 @@ const SWEEP_PERIOD: Duration = Duration::from_millis(500);
 /// Any user can dial, so those outside the command's family get few lines. Their oldest gives way.
 const MAX_STRANGERS: usize = 64;
 
-pub struct Switchboard {
+pub struct PortServer {
     port: Port,
-    lines: Vec<Line>,
+    lines: Vec<PortConnection>,
     /// The latest runtime of each process. One that was resumed dials again, and is left waiting on the line.
     resumed: FxHashMap<Pid, Guid>,
     is_holding: bool,
-    stranded: Stranded,
+    sandboxed_runtimes: SandboxedRuntimes,
     next_sweep: Instant,
     /// False while descriptors have run out, or the waiting call would wake the keeper without end.
     can_accept: bool,
 }
 
-struct Line {
+struct PortConnection {
     call: Call,
     caller: Caller,
     held: Option<(Guid, Instant)>,
@@ -44,19 +44,19 @@ struct Line {
 enum Caller {
     Descendant,
     /// A descendant that dialled a socket in its own root. An idle line would keep that file system busy.
-    Stranded,
+    SandboxedRuntimes,
     /// It got the variable some other way, as through a build server. It is not recorded.
     Stranger,
 }
 
-impl Switchboard {
-    pub fn new(port: Port) -> Switchboard {
-        Switchboard {
+impl PortServer {
+    pub fn new(port: Port) -> PortServer {
+        PortServer {
             port,
             lines: Vec::new(),
             resumed: FxHashMap::default(),
             is_holding: true,
-            stranded: Stranded::default(),
+            sandboxed_runtimes: SandboxedRuntimes::default(),
             next_sweep: Instant::now() + SWEEP_PERIOD,
             can_accept: true,
         }
@@ -64,17 +64,17 @@ impl Switchboard {
 
     /// Readable when there is work.
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let listeners = self.stranded.listeners().chain([&self.port.listener]).filter(|_| self.can_accept);
+        let listeners = self.sandboxed_runtimes.listeners().chain([&self.port.listener]).filter(|_| self.can_accept);
         listeners.map(AsFd::as_fd).chain(self.lines.iter().map(|line| line.call.as_fd()))
     }
 
     /// Does all that is due without blocking, and returns when more will be.
-    pub fn work(&mut self, news: &mut VecDeque<News>) -> Instant {
+    pub fn work(&mut self, news: &mut VecDeque<FromKeeper>) -> Instant {
         let now = Instant::now();
         self.accept();
         self.listen(now, news);
         for pid in self.resume_where(|_, until| until <= now) {
-            news.push_back(News::Warning(format!(
+            news.push_back(FromKeeper::Warning(format!(
                 "process {pid} was not attached within {} s of its start, so its first events may be missing",
                 LONGEST_HOLD.as_secs()
             )));
@@ -83,9 +83,9 @@ impl Switchboard {
             self.sweep(news);
             self.next_sweep = Instant::now() + SWEEP_PERIOD;
         }
-        let next_closing = self.stranded.close_doors(now);
+        let next_closing = self.sandboxed_runtimes.close_doors(now);
         if next_closing.is_none() {
-            self.lines.retain(|line| !(line.is_idle && line.caller == Caller::Stranded));
+            self.lines.retain(|line| !(line.is_idle && line.caller == Caller::SandboxedRuntimes));
         }
         let holds = self.lines.iter().filter_map(|line| line.held).map(|(_, until)| until);
         holds.chain(next_closing).fold(self.next_sweep, Instant::min)
@@ -102,7 +102,7 @@ impl Switchboard {
 
     fn resume_where(&mut self, is_due: impl Fn(Pid, Instant) -> bool) -> Vec<Pid> {
         let mut pids = Vec::new();
-        for Line { call, held, .. } in &mut self.lines {
+        for PortConnection { call, held, .. } in &mut self.lines {
             if let Some((cookie, _)) = held.take_if(|(_, until)| is_due(call.pid, *until)) {
                 call.resume();
                 self.resumed.insert(call.pid, cookie);
@@ -114,7 +114,7 @@ impl Switchboard {
 
     fn accept(&mut self) {
         self.can_accept = true;
-        let doors = self.stranded.listeners().map(|listener| (listener, Caller::Stranded));
+        let doors = self.sandboxed_runtimes.listeners().map(|listener| (listener, Caller::SandboxedRuntimes));
         for (listener, kin) in doors.chain([(&self.port.listener, Caller::Descendant)]) {
             // A bounded turn, so that a flood of calls cannot keep the others waiting.
             for _ in 0..MAX_STRANGERS {
@@ -123,7 +123,7 @@ impl Switchboard {
                         // A second walk sees past an ancestor that exited during the first.
                         let is_kin = descends(call.pid).or_else(|| descends(call.pid)).unwrap_or(false);
                         let caller = if is_kin { kin } else { Caller::Stranger };
-                        self.lines.push(Line { call, caller, held: None, is_idle: false });
+                        self.lines.push(PortConnection { call, caller, held: None, is_idle: false });
                     }
                     Err(error) => {
                         self.can_accept &= error.kind() == io::ErrorKind::WouldBlock;
@@ -134,7 +134,7 @@ impl Switchboard {
         }
     }
 
-    fn listen(&mut self, now: Instant, news: &mut VecDeque<News>) {
+    fn listen(&mut self, now: Instant, news: &mut VecDeque<FromKeeper>) {
         let mut strangers = self.lines.iter().filter(|line| line.caller == Caller::Stranger).count();
         self.lines.retain_mut(|line| {
             let pid = line.call.pid;
@@ -144,7 +144,7 @@ impl Switchboard {
                 Heard::Greeting { cookie } if self.resumed.get(&pid) == Some(&cookie) => line.is_idle = true,
                 Heard::Greeting { cookie } if self.is_holding && line.caller != Caller::Stranger => {
                     line.held = Some((cookie, now + LONGEST_HOLD));
-                    news.push_back(News::Waiting(pid));
+                    news.push_back(FromKeeper::Waiting(pid));
                 }
                 Heard::Greeting { cookie } => {
                     line.call.resume();
@@ -157,10 +157,10 @@ impl Switchboard {
         });
     }
 
-    fn sweep(&mut self, news: &mut VecDeque<News>) {
+    fn sweep(&mut self, news: &mut VecDeque<FromKeeper>) {
         self.resumed.retain(|pid, _| Path::new(&format!("/proc/{pid}")).exists());
-        for (pid, error) in self.stranded.sweep(self.port.path(), |pid| self.resumed.contains_key(&pid)) {
-            news.push_back(News::Warning(format!(
+        for (pid, error) in self.sandboxed_runtimes.sweep(self.port.path(), |pid| self.resumed.contains_key(&pid)) {
+            news.push_back(FromKeeper::Warning(format!(
                 "process {pid} is paused at start-up, and cannot be resumed: {} is not in its root, and cannot be made there: {error}\n\
                  fix: share that folder with it, or start it without {VARIABLE}",
                 self.port.path().display()

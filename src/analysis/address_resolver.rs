@@ -48,10 +48,10 @@ struct Mapping {
 
 struct Symbol {
     name: Box<str>,
-    home: Home,
+    home: SymbolOwner,
 }
 
-enum Home {
+enum SymbolOwner {
     Mapping(usize),
     ClrModule { process: usize, id: u64 },
 }
@@ -77,7 +77,7 @@ struct AddressSpace {
 }
 
 #[derive(Default)]
-pub struct CodeMap {
+pub struct AddressResolver {
     spaces: Vec<AddressSpace>,
     mappings: Vec<Mapping>,
     mapping_ids: FxHashMap<u64, usize>,
@@ -114,7 +114,7 @@ impl Ranges {
     }
 }
 
-impl CodeMap {
+impl AddressResolver {
     pub fn add_mapping(&mut self, process: usize, id: u64, start: u64, end: u64, file_offset: u64, path: &str) {
         if start >= end {
             return;
@@ -131,7 +131,7 @@ impl CodeMap {
     pub fn add_symbol(&mut self, mapping_id: u64, start: u64, last: u64, name: &str) {
         let Some(&mapping) = self.mapping_ids.get(&mapping_id) else { return };
         self.mappings[mapping].symbols.entry(start).or_insert_with(|| {
-            self.symbols.push(Symbol { name: name.into(), home: Home::Mapping(mapping) });
+            self.symbols.push(Symbol { name: name.into(), home: SymbolOwner::Mapping(mapping) });
             (last, self.symbols.len() - 1)
         });
     }
@@ -163,7 +163,7 @@ impl CodeMap {
             space.loaded_methods.insert(start, end, symbol);
             self.forget(process, start, end);
         }
-        self.symbols.push(Symbol { name: method.name, home: Home::ClrModule { process, id: method.module_id } });
+        self.symbols.push(Symbol { name: method.name, home: SymbolOwner::ClrModule { process, id: method.module_id } });
     }
 
     /// Frees what only speeds up a live process's stacks.
@@ -299,11 +299,11 @@ impl CodeMap {
     fn named_symbol(&self, symbol: usize) -> Named<'_> {
         let Symbol { name, home } = &self.symbols[symbol];
         match *home {
-            Home::Mapping(mapping) => {
+            SymbolOwner::Mapping(mapping) => {
                 let mapping = &self.mappings[mapping];
                 Named::Symbol { name, path: &mapping.path, is_kernel: is_kernel(mapping.start), is_managed: false }
             }
-            Home::ClrModule { process, id } => {
+            SymbolOwner::ClrModule { process, id } => {
                 let path = self.spaces[process].modules.get(&id).map_or("", String::as_str);
                 Named::Symbol { name, path, is_kernel: false, is_managed: true }
             }

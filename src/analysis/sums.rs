@@ -29,15 +29,15 @@ impl Total {
     }
 }
 
-pub struct Tally<T>(FxHashMap<Key<T>, Total>);
+pub struct Sums<T>(FxHashMap<Key<T>, Total>);
 
-impl<T> Default for Tally<T> {
+impl<T> Default for Sums<T> {
     fn default() -> Self {
-        Tally(FxHashMap::default())
+        Sums(FxHashMap::default())
     }
 }
 
-impl<T: Copy + Eq + Hash> Tally<T> {
+impl<T: Copy + Eq + Hash> Sums<T> {
     #[inline]
     pub fn add(&mut self, key: Key<T>, count: u64, amount: u64) {
         self.0.entry(key).or_default().add(Total { count, amount });

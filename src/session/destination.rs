@@ -29,7 +29,7 @@ pub struct OutputPlan {
     pub memory: Option<Arc<File>>,
 }
 
-pub struct Output {
+pub struct Destination {
     plan: OutputPlan,
     /// Held open, so that nobody can redirect a later file by renaming a part of the path.
     directory: File,
@@ -39,12 +39,12 @@ pub struct Output {
     kept: VecDeque<OsString>,
 }
 
-impl Output {
+impl Destination {
     /// Checks all that can be checked without touching a file.
-    pub fn prepare(plan: OutputPlan) -> anyhow::Result<Output> {
+    pub fn prepare(plan: OutputPlan) -> anyhow::Result<Destination> {
         if let Some(memory) = &plan.memory {
             let (directory, directory_path, name) = (memory.try_clone()?, PathBuf::new(), "memory".into());
-            return Ok(Output { plan, directory, directory_path, name, created: 0, kept: VecDeque::new() });
+            return Ok(Destination { plan, directory, directory_path, name, created: 0, kept: VecDeque::new() });
         }
         let path = plan.path.clone().unwrap_or_else(|| {
             let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().replace('/', "_");
@@ -63,7 +63,7 @@ impl Output {
             anyhow!("cannot write {shown}: {}\nfix: create its directory, or choose another with -o", error.desc())
         })?;
         let output =
-            Output { plan, directory: directory.into(), directory_path, name, created: 0, kept: VecDeque::new() };
+            Destination { plan, directory: directory.into(), directory_path, name, created: 0, kept: VecDeque::new() };
         let existing = fstatat(&output.directory, output.name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW);
         match existing
             .ok()

@@ -12,7 +12,7 @@ use nix::time::ClockId;
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(6);
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 
-pub struct Vigil {
+pub struct ResumeTimer {
     /// Absent where the kernel refuses one.
     timer: Option<Timer>,
     /// When it was last put off, while it is armed.
@@ -20,10 +20,10 @@ pub struct Vigil {
     pub has_expired: bool,
 }
 
-impl Vigil {
-    pub fn new() -> Vigil {
+impl ResumeTimer {
+    pub fn new() -> ResumeTimer {
         let event = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGCONT, si_value: 0 });
-        Vigil { timer: Timer::new(ClockId::CLOCK_MONOTONIC, event).ok(), renewed: None, has_expired: false }
+        ResumeTimer { timer: Timer::new(ClockId::CLOCK_MONOTONIC, event).ok(), renewed: None, has_expired: false }
     }
 
     /// Call this often. Unless it `is_needed`, we may stay stopped.

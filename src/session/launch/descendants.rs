@@ -10,9 +10,9 @@ const MAX_GENERATIONS: usize = 4096;
 
 /// Remembers its answers, which hold for a process's whole life since orphans come to the keeper.
 #[derive(Default)]
-pub struct Family(FxHashMap<Pid, bool>);
+pub struct Descendants(FxHashMap<Pid, bool>);
 
-impl Family {
+impl Descendants {
     pub fn descendants(&mut self) -> Vec<Pid> {
         let names = std::fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.file_name());
         let pids = names.filter_map(|name| name.to_str()?.parse().ok()).map(Pid);

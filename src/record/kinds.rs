@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mapping, Packed, ProcessInfo};
+use super::RawMessage;
 use crate::model::{Activity, EventSchema, JitMethod, Loss, Pid, Registers, Tid, Timestamp};
+use crate::process::{Mapping, ProcessInfo};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -16,12 +17,12 @@ pub struct Record {
     pub pid: Pid,
     pub tid: Tid,
     pub cpu: u32,
-    pub body: Body,
+    pub body: RecordKind,
 }
 
 impl Record {
     /// A record about a process as a whole.
-    pub fn about(pid: Pid, time: Timestamp, body: Body) -> Record {
+    pub fn about(pid: Pid, time: Timestamp, body: RecordKind) -> Record {
         Record { time, pid, tid: pid.main_thread(), cpu: 0, body }
     }
 
@@ -34,27 +35,27 @@ impl Record {
         };
         size_of::<Record>()
             + match &self.body {
-                Body::Packed(packed) => packed.size(),
-                Body::Sample(sample) => size_of::<Sample>() + stack_size(&sample.stack),
-                Body::WaitEnded(wait) => size_of::<Wait>() + stack_size(&wait.stack),
-                Body::Event(event) => size_of::<Event>() + stack_size(&event.stack) + event.payload.len(),
+                RecordKind::RawMessage(packed) => packed.size(),
+                RecordKind::Sample(sample) => size_of::<Sample>() + stack_size(&sample.stack),
+                RecordKind::WaitEnded(wait) => size_of::<Wait>() + stack_size(&wait.stack),
+                RecordKind::Event(event) => size_of::<Event>() + stack_size(&event.stack) + event.payload.len(),
                 _ => 0,
             }
     }
 
     /// Whether it is a sample, a wait or an event, rather than a fact that explains them.
     pub fn is_row(&self) -> bool {
-        self.is_sample() || matches!(self.body, Body::Event(_))
+        self.is_sample() || matches!(self.body, RecordKind::Event(_))
     }
 
     /// Whether it is from the sampler: a CPU sample or a wait.
     pub fn is_sample(&self) -> bool {
-        matches!(self.body, Body::Packed(_) | Body::Sample(_) | Body::WaitEnded(_))
+        matches!(self.body, RecordKind::RawMessage(_) | RecordKind::Sample(_) | RecordKind::WaitEnded(_))
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Body {
+pub enum RecordKind {
     /// A process that was already there.
     Found,
     Forked {
@@ -81,7 +82,7 @@ pub enum Body {
         start: u64,
     },
     /// A message from the BPF sampler. It holds a change to a stack, a `Sample` or a `WaitEnded`.
-    Packed(Packed),
+    RawMessage(RawMessage),
     Sample(Box<Sample>),
     WaitEnded(Box<Wait>),
     Event(Box<Event>),
@@ -196,5 +197,5 @@ pub enum RuntimeChange {
         id: u64,
     },
     /// The runtime died with events unsent, so from here on a collectible method's address may hold its successor.
-    BrokeOff,
+    StreamCut,
 }

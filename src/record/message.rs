@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use zerocopy::FromBytes;
 
-use super::{Body, RawStack, Record, Sample, SampleCause, StackChange, UserStack, Wait};
+use super::{RawStack, Record, RecordKind, Sample, SampleCause, StackChange, UserStack, Wait};
 use crate::model::{Pid, Register, Registers, Tid, Timestamp};
 
 const KIND_CPU: u8 = 1;
@@ -26,7 +26,7 @@ pub(super) struct Origin {
 }
 
 impl Origin {
-    pub fn record(self, cpu: u32, body: Body) -> Record {
+    pub fn record(self, cpu: u32, body: RecordKind) -> Record {
         Record { time: Timestamp(self.time), pid: Pid(self.pid), tid: Tid(self.tid), cpu, body }
     }
 }
@@ -85,15 +85,15 @@ impl<'a> Message<'a> {
     }
 
     /// `None` for a part of a large change, whose sample follows.
-    pub fn body(&self) -> Option<Body> {
+    pub fn body(&self) -> Option<RecordKind> {
         let Header { kind, since, runnable_ns, weight, .. } = self.header;
         let since = Timestamp(since);
-        let sample = |cause| Body::Sample(Box::new(Sample { cause, stack: self.stack(UserStack::Mirrored) }));
+        let sample = |cause| RecordKind::Sample(Box::new(Sample { cause, stack: self.stack(UserStack::Mirrored) }));
         Some(match kind {
             KIND_CPU => sample(SampleCause::OnCpu),
             KIND_WAIT_BEGAN => sample(SampleCause::Waiting { since }),
             KIND_WAIT_ENDED => {
-                Body::WaitEnded(Box::new(Wait { since, runnable_ns, weight, stack: self.stack(leaf_only) }))
+                RecordKind::WaitEnded(Box::new(Wait { since, runnable_ns, weight, stack: self.stack(leaf_only) }))
             }
             _ => return None,
         })
@@ -111,7 +111,7 @@ impl<'a> Message<'a> {
             UserStack::Copied { registers: Box::new(registers), bytes }
         });
         let sample = Sample { cause: SampleCause::Waiting { since: Timestamp(self.header.since) }, stack };
-        Record { time: now(), ..self.header.origin.record(0, Body::Sample(Box::new(sample))) }
+        Record { time: now(), ..self.header.origin.record(0, RecordKind::Sample(Box::new(sample))) }
     }
 
     fn stack(&self, user_stack: impl FnOnce(Registers) -> UserStack) -> RawStack {

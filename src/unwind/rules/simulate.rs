@@ -9,7 +9,7 @@ use std::ops::Range;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
 use rustc_hash::FxHashSet;
 
-use super::code::{Code, bytes_before, general_register};
+use super::code::{InstructionReader, bytes_before, general_register};
 use super::machine::{Machine, Place, Value};
 use super::{Memory, Position};
 use crate::model::{FrameRule, Register};
@@ -30,7 +30,7 @@ struct Path {
 
 /// Takes each branch once, and the paths that have passed no call first.
 struct Explorer<'a> {
-    code: Code<'a>,
+    code: InstructionReader<'a>,
     infos: InstructionInfoFactory,
     pending: VecDeque<Path>,
     /// Branch targets, each with whether it was reached without a call.
@@ -46,7 +46,7 @@ enum Stop {
 
 impl<'a> Explorer<'a> {
     fn new(memory: &'a dyn Memory, start: Path) -> Self {
-        let (code, infos) = (Code::new(memory), InstructionInfoFactory::new());
+        let (code, infos) = (InstructionReader::new(memory), InstructionInfoFactory::new());
         Explorer {
             code,
             infos,
@@ -163,7 +163,7 @@ fn path_from_entry(memory: &dyn Memory, function: Range<u64>, address: u64) -> O
 ///
 /// An entry saves registers. The stack is aligned at a call and not at an entry, so a false one ends up misaligned.
 pub fn trace_from_nearby_entry(memory: &dyn Memory, return_address: u64) -> Option<FrameRule> {
-    let mut code = Code::new(memory);
+    let mut code = InstructionReader::new(memory);
     let mut entries = Vec::new();
     // Decoding from an arbitrary byte falls into step within a few instructions.
     let (mut at, mut block) = (return_address.saturating_sub(ENTRY_SEARCH_BYTES), None);
@@ -189,7 +189,7 @@ pub fn trace_from_nearby_entry(memory: &dyn Memory, return_address: u64) -> Opti
 
 /// Whether `address` is reached from `start` with no jump or return between them.
 pub fn runs_straight_to(memory: &dyn Memory, start: u64, address: u64) -> bool {
-    let mut code = Code::new(memory);
+    let mut code = InstructionReader::new(memory);
     let after = |&at: &u64| {
         let instruction = code.instruction(at)?;
         let goes_on =

@@ -17,14 +17,14 @@ const MAX_LEFT_BEHIND: usize = 64;
 
 /// What a call depends on. While one call to it hangs, the others fail at once.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Place {
+pub enum CallTarget {
     Device(u64),
     /// A folder in the root that has this device and inode.
     Folder((u64, u64), PathBuf),
 }
 
 struct Delay {
-    place: Place,
+    place: CallTarget,
     began: Instant,
     length: Duration,
     left_behind: Option<JoinHandle<()>>,
@@ -43,7 +43,7 @@ fn recent_delays() -> MutexGuard<'static, Vec<Delay>> {
     delays
 }
 
-pub fn is_given_up(place: &Place) -> bool {
+pub fn is_given_up(place: &CallTarget) -> bool {
     let delays = recent_delays();
     let there = || delays.iter().filter(|delay| delay.place == *place);
     there().any(Delay::goes_on)
@@ -52,7 +52,10 @@ pub fn is_given_up(place: &Place) -> bool {
 }
 
 /// Fails with `TimedOut` if `call` takes over a second, or if `place` is given up.
-pub fn run<T: Send + 'static>(place: Place, call: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+pub fn run<T: Send + 'static>(
+    place: CallTarget,
+    call: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
     let no_answer = || io::Error::new(io::ErrorKind::TimedOut, "its file system does not answer in time");
     if is_given_up(&place) {
         return Err(no_answer());
@@ -73,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_hung_place_is_given_up_alone_and_only_until_it_answers() {
-        let (hung, other) = (Place::Device(u64::MAX), Place::Device(u64::MAX - 1));
+        let (hung, other) = (CallTarget::Device(u64::MAX), CallTarget::Device(u64::MAX - 1));
         let (release, held) = mpsc::channel::<()>();
         let error = run(hung.clone(), move || Ok(held.recv().is_ok())).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::TimedOut);
@@ -89,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_place_that_answers_slowly_uses_up_its_allowance() {
-        let slow = Place::Device(u64::MAX - 2);
+        let slow = CallTarget::Device(u64::MAX - 2);
         let calls = (ALLOWANCE.as_millis() / SLICE.as_millis()) as usize;
         thread::scope(|scope| {
             for _ in 0..=calls {

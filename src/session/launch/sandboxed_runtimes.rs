@@ -16,7 +16,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 use procfs::process::Process;
 use rustc_hash::FxHashSet;
 
-use super::family::Family;
+use super::descendants::Descendants;
 use super::port::{self, VARIABLE};
 use crate::dotnet::{looks_like_dotnet_mapping, looks_like_dotnet_thread};
 use crate::model::Pid;
@@ -29,19 +29,19 @@ const DOOR_LIFE: Duration = Duration::from_millis(1500);
 type Runtime = (Pid, u32);
 
 #[derive(Default)]
-pub struct Stranded {
-    family: Family,
+pub struct SandboxedRuntimes {
+    descendants: Descendants,
     /// Runtimes that have been answered, or have had their door.
     seen: FxHashSet<Runtime>,
-    doors: Vec<Door>,
+    doors: Vec<TemporarySocket>,
 }
 
-impl Stranded {
+impl SandboxedRuntimes {
     /// Opens a door for each runtime that is newly found stranded, and returns those that none can be opened for.
     pub fn sweep(&mut self, port: &Path, is_known: impl Fn(Pid) -> bool) -> Vec<(Pid, io::Error)> {
         let mut failures = Vec::new();
         let mut seen = FxHashSet::default();
-        for pid in self.family.descendants() {
+        for pid in self.descendants.descendants() {
             let Some(runtime) = second_thread(pid).map(|thread| (pid, thread)) else { continue };
             if self.seen.contains(&runtime) {
                 seen.insert(runtime);
@@ -56,7 +56,7 @@ impl Stranded {
                 continue;
             }
             seen.insert(runtime);
-            match Door::open(&root, port) {
+            match TemporarySocket::open(&root, port) {
                 Ok(door) => self.doors.push(door),
                 Err(error) if !is_known(pid) => failures.push((pid, error)),
                 Err(_) => {}
@@ -102,7 +102,7 @@ fn is_runtime_with_port(pid: Pid, port: &Path) -> bool {
 }
 
 /// A socket at the port's path in another root. Dropping it removes all that was made for it.
-struct Door {
+struct TemporarySocket {
     listener: UnixListener,
     closes: Instant,
     _made: Made,
@@ -111,8 +111,8 @@ struct Door {
 #[derive(Default)]
 struct Made(Vec<(OwnedFd, OsString, UnlinkatFlags)>);
 
-impl Door {
-    fn open(root: &Root, port: &Path) -> io::Result<Door> {
+impl TemporarySocket {
+    fn open(root: &Root, port: &Path) -> io::Result<TemporarySocket> {
         let (folders, name) = port.parent().zip(port.file_name()).ok_or(Errno::EINVAL)?;
         let mut made = Made::default();
         let mut path = PathBuf::from("/");
@@ -129,7 +129,7 @@ impl Door {
         }
         let listener = port::listen(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))?;
         made.0.push((folder.into(), name.to_owned(), UnlinkatFlags::NoRemoveDir));
-        Ok(Door { listener, closes: Instant::now() + DOOR_LIFE, _made: made })
+        Ok(TemporarySocket { listener, closes: Instant::now() + DOOR_LIFE, _made: made })
     }
 }
 

@@ -18,7 +18,7 @@ const NO_LIMIT: u64 = 1 << 60;
 pub type LimitId = u64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Headroom {
+pub struct FreeMemory {
     bytes: u64,
     /// The cgroup whose limit is the nearest, unless the host's free memory is less.
     pub limit: Option<LimitId>,
@@ -49,12 +49,12 @@ const V2: Layout = Layout {
     usual_mount: "/sys/fs/cgroup",
 };
 
-impl Headroom {
-    pub fn of(pid: Pid) -> Headroom {
+impl FreeMemory {
+    pub fn of(pid: Pid) -> FreeMemory {
         let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
         let bytes = statistic(&meminfo, "MemAvailable:").map_or(u64::MAX, |kib| kib.saturating_mul(1024));
         let limits = cgroup_limits(pid).unwrap_or_default();
-        limits.into_iter().fold(Headroom { bytes, limit: None }, |a, b| if b.bytes < a.bytes { b } else { a })
+        limits.into_iter().fold(FreeMemory { bytes, limit: None }, |a, b| if b.bytes < a.bytes { b } else { a })
     }
 
     /// The buffer of each of a process's two live sessions, in MiB.
@@ -69,7 +69,7 @@ impl Headroom {
 }
 
 /// The headroom under each limit of the process's cgroup and those above it.
-fn cgroup_limits(pid: Pid) -> Option<Vec<Headroom>> {
+fn cgroup_limits(pid: Pid) -> Option<Vec<FreeMemory>> {
     let groups = Process::new(pid.0.cast_signed()).ok()?.cgroups().ok()?.0;
     let v1 = groups.iter().find(|group| group.controllers.iter().any(|name| name == "memory"));
     let group = v1.or_else(|| groups.iter().find(|group| group.hierarchy == 0))?;
@@ -95,7 +95,7 @@ fn own_view(group: &Path, is_v1: bool) -> Option<(PathBuf, &Path)> {
     })
 }
 
-fn under_limit(root: &Root, folder: &Path, layout: &Layout) -> Option<Headroom> {
+fn under_limit(root: &Root, folder: &Path, layout: &Layout) -> Option<FreeMemory> {
     let read = |name: &str| {
         let mut text = String::new();
         // A limit that is missed could cost the target its life, so this waits as long as it takes.
@@ -109,7 +109,7 @@ fn under_limit(root: &Root, folder: &Path, layout: &Layout) -> Option<Headroom> 
         |names: [&str; 2]| names.iter().filter_map(|name| statistic(&statistics, name)).fold(0, u64::saturating_add);
     let in_use = number(layout.usage)?.saturating_sub(sum(layout.cached).saturating_sub(sum(layout.pinned)));
     let id = root.locate_patiently(folder).ok()?.metadata().ok()?.ino();
-    Some(Headroom { bytes: limit.saturating_sub(in_use), limit: Some(id) })
+    Some(FreeMemory { bytes: limit.saturating_sub(in_use), limit: Some(id) })
 }
 
 fn statistic(lines: &str, name: &str) -> Option<u64> {
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn all_buffers_together_leave_a_quarter_of_the_headroom() {
         for count in 1..3000 {
-            let headroom = Headroom { bytes: count * MIB, limit: None };
+            let headroom = FreeMemory { bytes: count * MIB, limit: None };
             let taken = 2 * headroom.for_live_session().unwrap_or(0) + headroom.for_rundown().unwrap_or(0);
             assert!(4 * u64::from(taken) <= 3 * count, "{count} MiB");
         }

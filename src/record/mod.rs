@@ -1,0 +1,9 @@
+//! The timestamped records that sources yield and the pipeline consumes.
+
+mod kinds;
+mod message;
+mod message_buffer;
+
+pub use kinds::*;
+pub use message::Message;
+pub use message_buffer::{MessageBuffer, RawMessage};
