@@ -7,20 +7,26 @@ mod model;
 
 mod binary;
 mod dotnet;
+mod gcdump;
 mod nettrace;
+mod pprof;
 #[allow(unsafe_code)]
 mod sys;
 
+mod network;
 mod process;
 mod record;
+mod stacks;
 mod symbols;
 mod unwind;
 
-mod pipeline;
+mod output;
+mod resolve;
 mod source;
 
 mod analysis;
 mod export;
+mod pipeline;
 mod session;
 
 mod cli;

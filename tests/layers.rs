@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 const LAYERS: [&[&str]; 6] = [
     &["model"],
-    &["binary", "dotnet", "nettrace", "sys"],
-    &["process", "record", "symbols", "unwind"],
-    &["pipeline", "source"],
-    &["analysis", "export", "session"],
+    &["binary", "dotnet", "gcdump", "nettrace", "pprof", "sys"],
+    &["network", "process", "record", "stacks", "symbols", "unwind"],
+    &["output", "resolve", "source"],
+    &["analysis", "export", "pipeline", "session"],
     &["cli", "fuzz"],
 ];
 

@@ -4,6 +4,7 @@
 //! limit, and damage costs only the part that is damaged.
 
 mod contents;
+pub mod core_file;
 mod demangle;
 mod elf;
 mod error;

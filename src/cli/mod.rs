@@ -4,13 +4,17 @@ mod check;
 mod columns;
 mod convert;
 mod counters;
+mod dump;
+mod heap;
 mod internal;
+mod network;
 mod profiles;
 mod ps;
 mod record;
 mod report;
 mod stacks;
 mod summary;
+mod timeline;
 mod trace_file;
 mod units;
 
@@ -57,6 +61,10 @@ enum Command {
     Counters(counters::Args),
     /// Print every thread's stack once, without stopping the process
     Stacks(stacks::Args),
+    /// Save a snapshot of a .NET heap, and list its largest types
+    Heap(heap::Args),
+    /// Have a .NET process write a dump
+    Dump(dump::Args),
     /// Run a captured stream of records through the pipeline again
     #[command(hide = true)]
     Replay(record::ReplayArgs),
@@ -105,6 +113,8 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::ListProfiles) => profiles::run(),
         Some(Command::Counters(args)) => counters::run(&args),
         Some(Command::Stacks(args)) => stacks::run(&args),
+        Some(Command::Heap(args)) => heap::run(&args),
+        Some(Command::Dump(args)) => dump::run(&args),
         Some(Command::Replay(args)) => record::replay(args),
         Some(Command::Report(args)) => report::run(&args),
         Some(Command::Convert(args)) => convert::run(&args),

@@ -5,6 +5,8 @@ mod event;
 mod ids;
 mod loss;
 mod managed;
+mod memory;
+mod note;
 mod stack;
 mod text;
 
@@ -13,5 +15,7 @@ pub use event::*;
 pub use ids::*;
 pub use loss::*;
 pub use managed::*;
+pub use memory::*;
+pub use note::*;
 pub use stack::*;
 pub use text::*;

@@ -3,5 +3,6 @@
 pub mod cursor;
 pub mod payload;
 pub mod reader;
+pub mod vitals;
 pub mod vocabulary;
 pub mod writer;

@@ -94,7 +94,7 @@ impl Resolver {
         match body {
             RecordKind::SamplingBegan => self.trace.write_count(RECORDING_STARTED, 1),
             RecordKind::Lost(loss, count) => self.tally.lose(loss, count),
-            RecordKind::Note(text) => self.tally.note(text),
+            RecordKind::Note(note) => self.tally.note(note.to_string()),
             RecordKind::KernelCodeLoaded { start, size, name } => {
                 self.library.kernel.iter_mut().for_each(|symbols| symbols.insert(start, size, &name));
                 let range = start..start.saturating_add(size);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::RawMessage;
-use crate::model::{Activity, EventSchema, JitMethod, Loss, Pid, Registers, Tid, Timestamp};
+use crate::model::{Activity, EventSchema, JitMethod, Loss, Note, Pid, Registers, Tid, Timestamp};
 use crate::process::{Mapping, ProcessInfo};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,7 +90,7 @@ pub enum RecordKind {
     SamplingBegan,
     Lost(Loss, u64),
     /// Something that the user should know. It goes into the summary and the file.
-    Note(String),
+    Note(Note),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::model::{Loss, Pid, Timestamp};
+use crate::model::{HostNote, Loss, Pid, Timestamp};
 use crate::pipeline::{BacklogBytes, Batch, Gauges};
 use crate::record::{Record, RecordKind, RuntimeChange};
 use crate::source::inbox::Inbox;
@@ -115,7 +115,7 @@ impl Collector {
     }
 
     pub fn note(&mut self, text: String) {
-        self.records.push(Record::about(Pid(0), clock::now(), RecordKind::Note(text)));
+        self.records.push(Record::about(Pid(0), clock::now(), RecordKind::Note(HostNote::Text(text).into())));
     }
 
     /// Sleeps until there is work, one of `others` is readable or `longest` has passed, and does the work.

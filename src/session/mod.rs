@@ -1,6 +1,7 @@
 //! One recording from start to stop.
 
 pub mod check;
+pub mod inspect;
 pub mod launch;
 
 mod capture;

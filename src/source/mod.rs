@@ -1,5 +1,6 @@
 //! Each source yields timestamped records. Putting them in order is the job of `pipeline`.
 
+pub mod code_names;
 pub mod inbox;
 #[cfg(any(test, fuzzing))]
 pub mod kernel_fuzz;

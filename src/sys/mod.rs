@@ -6,6 +6,7 @@ pub mod guarded_file;
 pub mod lockdown;
 pub mod mount;
 pub mod own_process;
+pub mod pause;
 pub mod perf;
 pub mod root;
 pub mod spawn;

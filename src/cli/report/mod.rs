@@ -5,8 +5,10 @@ mod blocked;
 mod counters;
 mod cpu;
 mod events;
+pub mod heap;
 mod memory;
 pub mod missing;
+mod requests;
 mod summary;
 mod text;
 

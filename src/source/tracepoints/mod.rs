@@ -17,7 +17,7 @@ use anyhow::bail;
 use rustc_hash::FxHashMap;
 
 use super::perf_record::{self, PerfRecord, Sample};
-use crate::model::{Activity, Loss, Pid, grouped};
+use crate::model::{Activity, HostNote, Loss, Pid, grouped};
 use crate::record::{Event, Record, RecordKind};
 use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger};
 use crate::sys::{clock, tracefs};
@@ -75,7 +75,9 @@ impl Tracepoints {
             }
         }
         if !refused.is_empty() {
-            source.pending.push(RecordKind::Note(format!("the kernel will not record {}", refused.join(", "))));
+            source.pending.push(RecordKind::Note(
+                HostNote::Text(format!("the kernel will not record {}", refused.join(", "))).into(),
+            ));
         }
         Ok(source)
     }
@@ -117,10 +119,10 @@ impl Tracepoints {
             let total: u64 = self.event_rings.events().filter_map(PerfEvent::lost).sum();
             lost += total.saturating_sub(self.lost_so_far);
             if let cut @ 1.. = self.stacks.missing {
-                self.pending.push(RecordKind::Note(format!(
+                self.pending.push(RecordKind::Note(HostNote::Text(format!(
                     "the user stacks of {} kernel events are cut, as they came too fast (raise --buffer-size, or choose rarer ones)",
                     grouped(cut)
-                )));
+                )).into()));
             }
         }
         let losses = [(Loss::EventRingFull, lost), (Loss::Malformed, malformed)].into_iter();

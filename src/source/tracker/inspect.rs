@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{TargetChange, Tracked, Tracker, files, proc};
 use crate::dotnet::{Endpoint, looks_like_dotnet_mapping, looks_like_dotnet_thread};
-use crate::model::{Pid, Tid, Timestamp};
+use crate::model::{HostNote, Pid, Tid, Timestamp};
 use crate::process::{Mapping, MappingKind};
 use crate::record::{Record, RecordKind};
 use crate::source::side_band::MapEntry;
@@ -50,7 +50,7 @@ impl Tracker {
         let entries = proc::executable_mappings(living).unwrap_or_else(|error| {
             if error.kind() == std::io::ErrorKind::PermissionDenied && !std::mem::replace(&mut self.has_warned_of_access, true) {
                 let note = format!("the mappings of process {pid}, and perhaps of others, cannot be read, so their frames have no names; run as root, or grant CAP_SYS_PTRACE");
-                self.records.push(Record::about(pid, time, RecordKind::Note(note)));
+                self.records.push(Record::about(pid, time, RecordKind::Note(HostNote::Text(note).into())));
             }
             Vec::new()
         });
@@ -132,7 +132,7 @@ impl Tracker {
             {
                 let note =
                     format!("the file system of {path} does not answer in time, so code on it may have no names");
-                self.records.push(Record::about(pid, time, RecordKind::Note(note)));
+                self.records.push(Record::about(pid, time, RecordKind::Note(HostNote::Text(note).into())));
             }
         }
         let (range, offset, inode) = (entry.range.clone(), entry.offset, entry.inode);

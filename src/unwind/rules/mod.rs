@@ -18,13 +18,8 @@ pub use self::jit::JitUnwind;
 pub use self::simulate::trace_code;
 use self::unwind_info::{Function, MAX_EPILOG_BYTES, MAX_UNWIND_INFO_BYTES};
 use crate::binary::Binary;
+pub use crate::model::Memory;
 use crate::model::{FileOffset, FrameRule};
-
-/// The bytes of a process, or of a file.
-pub trait Memory {
-    /// Returns how many bytes were read.
-    fn read(&self, address: u64, into: &mut [u8]) -> usize;
-}
 
 impl Memory for Binary {
     fn read(&self, address: u64, into: &mut [u8]) -> usize {

@@ -1,0 +1,1 @@
+//! The types, retained sizes and root paths of a heap snapshot.

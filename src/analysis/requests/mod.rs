@@ -1,0 +1,1 @@
+//! Follows each web request across its threads and awaits.

@@ -1,0 +1,10 @@
+//! `ucollect dump`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`ucollect dump` is not available yet")
+}

@@ -1,0 +1,10 @@
+//! `ucollect heap`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`ucollect heap` is not available yet")
+}

@@ -1,0 +1,1 @@
+//! The paths and clock times that choose a timeline.

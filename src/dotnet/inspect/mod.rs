@@ -1,0 +1,1 @@
+//! The heap, locks, tasks and thread pool of a runtime, read from its memory.

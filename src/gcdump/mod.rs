@@ -1,0 +1,1 @@
+//! The `.gcdump` file format.

@@ -1,0 +1,1 @@
+//! The events that tell how each target fared.

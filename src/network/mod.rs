@@ -1,0 +1,1 @@
+//! HTTP, and the servers that are spoken to over it.

@@ -1,0 +1,3 @@
+//! Where named rows go.
+
+pub mod push;

@@ -1,0 +1,1 @@
+//! One look at a process: its stacks, its heap or a dump.

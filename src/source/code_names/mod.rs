@@ -1,0 +1,1 @@
+//! Names sampled .NET code from the runtime's memory.

@@ -1,0 +1,1 @@
+//! Named frames and stacks, and the rows that refer to them.

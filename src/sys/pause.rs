@@ -1,0 +1,1 @@
+//! Pauses a process in a way that the kernel undoes if this one dies.

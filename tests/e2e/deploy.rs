@@ -1,0 +1,1 @@
+//! The unit, the image and the manifests.

@@ -1,0 +1,1 @@
+//! Planted incidents, and the first screen.

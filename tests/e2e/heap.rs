@@ -1,0 +1,1 @@
+//! Heap snapshots, hangs and dumps.

@@ -1,0 +1,1 @@
+//! Names and lines from a runtime's memory.

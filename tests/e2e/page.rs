@@ -1,0 +1,1 @@
+//! The flame graph page in a browser.

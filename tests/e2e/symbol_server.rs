@@ -1,0 +1,1 @@
+//! Names from symbol servers.

@@ -1,0 +1,1 @@
+//! Several traces read as one.

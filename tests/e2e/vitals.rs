@@ -1,0 +1,1 @@
+//! What a recording tells of how its targets fared.
