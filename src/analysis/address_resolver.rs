@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::ranges::Ranges;
 use super::stack_table::{StackId, StackTable};
 use crate::dotnet::code_events::CodeEvent;
 use crate::model::JitMethod;
@@ -56,10 +57,6 @@ enum SymbolOwner {
     ClrModule { process: usize, id: u64 },
 }
 
-/// Ranges that do not overlap, by start: the end, and a value.
-#[derive(Default)]
-struct Ranges(BTreeMap<u64, (u64, usize)>);
-
 #[derive(Default)]
 struct AddressSpace {
     mappings: Ranges,
@@ -91,27 +88,6 @@ pub struct AddressResolver {
     /// Goes up whenever a resolved stack may have changed its meaning.
     revision: u64,
     cached_caller_bytes: usize,
-}
-
-impl Ranges {
-    fn get(&self, address: u64) -> Option<usize> {
-        self.0.range(..=address).next_back().filter(|(_, (end, _))| address < *end).map(|(_, &(_, value))| value)
-    }
-
-    /// Older ranges keep only their parts outside the new one.
-    fn insert(&mut self, start: u64, end: u64, value: usize) {
-        while let Some((&old_start, &(old_end, old))) = self.0.range(..end).next_back().filter(|(_, old)| old.0 > start)
-        {
-            self.0.remove(&old_start);
-            if old_end > end {
-                self.0.insert(end, (old_end, old));
-            }
-            if old_start < start {
-                self.0.insert(old_start, (start, old));
-            }
-        }
-        self.0.insert(start, (end, value));
-    }
 }
 
 impl AddressResolver {

@@ -4,15 +4,17 @@
 //! one report's figures from that. How they are worded is the job of `cli`.
 
 mod address_resolver;
+mod classify;
 mod event_types;
 mod filter;
-mod frames;
+mod frame;
 mod gc;
 pub mod heap;
 mod input;
 mod load;
 mod order;
 mod processes;
+mod ranges;
 pub mod requests;
 mod stack_facts;
 mod stack_table;
@@ -24,7 +26,7 @@ pub mod views;
 mod waiting;
 
 pub use filter::Filter;
-pub use frames::{CodeKind, Frame, FrameId};
+pub use frame::{CodeKind, Frame, FrameId};
 pub use input::unpack;
 #[cfg(fuzzing)]
 pub use load::fuzz;

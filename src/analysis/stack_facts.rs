@@ -1,7 +1,8 @@
 //! Works out, once for each distinct stack, how it is shown and what it says about its thread.
 
 use super::address_resolver::PlaceId;
-use super::frames::{CodeKind, Frame, FrameId, FrameTable, Role};
+use super::classify::{FrameTable, Role};
+use super::frame::{CodeKind, Frame, FrameId};
 use super::stack_table::{StackId, StackTable};
 use super::waiting::{Hint, WaitKind};
 

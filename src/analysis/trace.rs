@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::frames::{CodeKind, Frame, FrameId};
+use super::frame::{CodeKind, Frame, FrameId};
 use super::gc::GcHistory;
 use super::stack_table::{StackId, StackTable};
 use super::sums::Total;

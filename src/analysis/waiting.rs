@@ -5,7 +5,7 @@
 
 use serde::Serialize;
 
-use super::frames::{CodeKind, Frame};
+use super::frame::{CodeKind, Frame};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]

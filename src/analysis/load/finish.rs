@@ -6,7 +6,8 @@ use std::hash::Hash;
 use rustc_hash::FxHashSet;
 
 use super::Loader;
-use crate::analysis::frames::{CodeKind, Frame, FrameId, FrameTable};
+use crate::analysis::classify::FrameTable;
+use crate::analysis::frame::{CodeKind, Frame, FrameId};
 use crate::analysis::stack_facts::{self, Facts};
 use crate::analysis::stack_table::{StackId, StackTable};
 use crate::analysis::sums::Sums;

@@ -15,7 +15,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::frames::FrameId;
+use super::frame::FrameId;
 use super::sums::Total;
 use super::trace::{Row, Trace};
 

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use serde::Serialize;
-
 use super::address_resolver::Named;
+use super::frame::{CodeKind, Frame, FrameId};
 use super::trace::Process;
 use super::waiting::{Hint, hint_of};
 use crate::model::StackEnd;
@@ -26,33 +25,6 @@ const THROWING_MACHINERY: [&str; 8] = [
     "NativeRuntimeEventSource.",
 ];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FrameId(pub u32);
-
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CodeKind {
-    Managed,
-    Jit,
-    Gc,
-    #[default]
-    Native,
-    Kernel,
-    /// No code: a process at the root of its stacks, the marker of a cut stack, or a type.
-    Label,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Frame {
-    pub name: String,
-    /// The file's name without its folder.
-    pub module: String,
-    pub kind: CodeKind,
-    /// It is the application's, not .NET's or the system's.
-    pub is_own: bool,
-    pub is_named: bool,
-}
-
 /// What a place means for the stacks that pass through it.
 #[derive(Clone, Copy)]
 pub struct Role {
@@ -71,12 +43,6 @@ pub struct FrameTable {
     is_raw: bool,
     pub frames: Vec<Frame>,
     ids: HashMap<Frame, FrameId>,
-}
-
-impl Frame {
-    pub fn label(name: impl Into<String>, kind: CodeKind) -> Frame {
-        Frame { name: name.into(), module: String::new(), kind, is_own: false, is_named: true }
-    }
 }
 
 impl FrameTable {
