@@ -1,22 +1,22 @@
 //! Turns a stack's addresses into places in code, by what each process had mapped at that moment.
 //!
-//! An address with no symbol yet stays an address until the end, since a symbol may follow its
+//! An address with no symbol yet stays an address until its file ends, since a symbol may follow its
 //! samples and a rundown always does.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::ranges::Ranges;
 use super::stack_table::{StackId, StackTable};
+use super::symbols::{ElfIdentity, MappingRow, Symbol, SymbolOwner, SymbolTable, is_kernel};
 use crate::dotnet::code_events::CodeEvent;
 use crate::model::JitMethod;
 
-/// A stub block's symbol can enclose others, so the nearest start below an address may be too short.
-const ENCLOSING_SYMBOL_SEARCH: usize = 8;
 const MAX_CACHED_CALLER_BYTES: usize = 48 << 20;
 
+/// The number of a frame that has no name yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PlaceId(pub u32);
 
@@ -26,7 +26,7 @@ enum Place {
     Process(usize),
     Symbol(usize),
     Address {
-        process: usize,
+        space: usize,
         mapping: Option<usize>,
         address: u64,
     },
@@ -36,34 +36,24 @@ enum Place {
 pub enum Named<'a> {
     Process(usize),
     Symbol { name: &'a str, path: &'a str, is_kernel: bool, is_managed: bool },
-    Offset { path: &'a str, offset: u64, is_kernel: bool },
+    Offset { path: &'a str, offset: u64, is_kernel: bool, identity: Option<&'a ElfIdentity> },
 }
 
-struct Mapping {
-    path: Rc<str>,
-    start: u64,
-    file_offset: u64,
-    /// By start: the last address, and the symbol's index.
-    symbols: BTreeMap<u64, (u64, usize)>,
-}
-
-struct Symbol {
-    name: Box<str>,
-    home: SymbolOwner,
-}
-
-enum SymbolOwner {
-    Mapping(usize),
-    ClrModule { process: usize, id: u64 },
-}
-
+/// What one file says of one process's memory.
 #[derive(Default)]
 struct AddressSpace {
+    process: usize,
     mappings: Ranges,
     loaded_methods: Ranges,
     /// The rundown's methods that were not seen loading, and so were there from the start.
     earlier_methods: Ranges,
     modules: FxHashMap<u64, String>,
+    cache: Cache,
+}
+
+/// What only speeds up a live process's stacks.
+#[derive(Default)]
+struct Cache {
     places: FxHashMap<u64, PlaceId>,
     /// The keys of `places`, to find those that a new mapping covers.
     seen: BTreeSet<u64>,
@@ -73,15 +63,16 @@ struct AddressSpace {
     previous: Vec<(u64, StackId)>,
 }
 
+/// Every distinct stack so far, as places.
 #[derive(Default)]
 pub struct AddressResolver {
+    pub table: SymbolTable,
     spaces: Vec<AddressSpace>,
-    mappings: Vec<Mapping>,
-    mapping_ids: FxHashMap<u64, usize>,
-    paths: BTreeSet<Rc<str>>,
-    symbols: Vec<Symbol>,
-    places: Vec<Place>,
-    place_ids: FxHashMap<Place, PlaceId>,
+    /// By process, for the file in hand.
+    space_ids: FxHashMap<usize, usize>,
+    places: IndexSet<Place, FxBuildHasher>,
+    /// For the places of the files that have ended: the symbols that their addresses turned out to be in.
+    late_symbols: Vec<Option<usize>>,
     stacks: StackTable<PlaceId>,
     /// By a stream's stack key: the process and the `revision` for which it was resolved.
     resolved: Vec<(usize, u64, StackId)>,
@@ -91,61 +82,77 @@ pub struct AddressResolver {
 }
 
 impl AddressResolver {
-    pub fn add_mapping(&mut self, process: usize, id: u64, start: u64, end: u64, file_offset: u64, path: &str) {
-        if start >= end {
-            return;
+    /// Settles the file's addresses, since the next file gives them other meanings.
+    pub fn end_file(&mut self) {
+        for index in self.late_symbols.len()..self.places.len() {
+            let symbol = match self.places[index] {
+                Place::Address { space, mapping, address } => self
+                    .table
+                    .symbol_at(self.late_mapping(space, mapping, address), address)
+                    .or_else(|| self.spaces[space].earlier_methods.get(address)),
+                Place::Process(_) | Place::Symbol(_) => None,
+            };
+            self.late_symbols.push(symbol);
         }
-        let path = self.paths.get(path).cloned().unwrap_or_else(|| path.into());
-        self.paths.insert(path.clone());
-        let index = self.mappings.len();
-        self.mappings.push(Mapping { path, start, file_offset, symbols: BTreeMap::new() });
-        self.mapping_ids.insert(id, index);
-        self.space(process).mappings.insert(start, end, index);
-        self.forget(process, start, end);
+        for (_, index) in self.space_ids.drain() {
+            let space = &mut self.spaces[index];
+            space.cache = Cache::default();
+            space.loaded_methods = Ranges::default();
+            space.earlier_methods = Ranges::default();
+        }
+        self.table.end_file();
+        self.forget_stack_keys();
     }
 
-    pub fn add_symbol(&mut self, mapping_id: u64, start: u64, last: u64, name: &str) {
-        let Some(&mapping) = self.mapping_ids.get(&mapping_id) else { return };
-        self.mappings[mapping].symbols.entry(start).or_insert_with(|| {
-            self.symbols.push(Symbol { name: name.into(), home: SymbolOwner::Mapping(mapping) });
-            (last, self.symbols.len() - 1)
-        });
+    /// collect-linux can write a process's first sample ahead of its mappings.
+    fn late_mapping(&self, space: usize, mapping: Option<usize>, address: u64) -> Option<usize> {
+        mapping.or_else(|| self.spaces[space].mappings.get(address))
+    }
+
+    pub fn add_mapping(&mut self, process: usize, row: &MappingRow<'_>) {
+        if row.start < row.end {
+            let space = self.space(process);
+            self.spaces[space].mappings.insert(row.start, row.end, self.table.add_mapping(row));
+            self.forget(space, row.start, row.end);
+        }
     }
 
     pub fn add_code_event(&mut self, process: usize, event: CodeEvent, is_rundown: bool) {
+        let space = self.space(process);
         match event {
             CodeEvent::MethodLoaded(method) | CodeEvent::PrecompiledMethod(method) => {
-                self.add_method(process, method, is_rundown);
+                self.add_method(space, method, is_rundown);
             }
             CodeEvent::MethodUnloaded { start } => {
-                if let Some((end, _)) = self.space(process).loaded_methods.0.remove(&start) {
-                    self.forget(process, start, end);
+                if let Some(end) = self.spaces[space].loaded_methods.remove(start) {
+                    self.forget(space, start, end);
                 }
             }
-            CodeEvent::ModuleLoaded { id, path, .. } => drop(self.space(process).modules.insert(id, path)),
+            CodeEvent::ModuleLoaded { id, path, .. } => {
+                self.spaces[space].modules.insert(id, path);
+            }
             CodeEvent::ModuleUnloaded { .. } | CodeEvent::AssemblyLoaded { .. } => {}
         }
     }
 
-    fn add_method(&mut self, process: usize, method: JitMethod, is_rundown: bool) {
-        let (start, end, symbol) = (method.start, method.start.saturating_add(method.size.into()), self.symbols.len());
-        let space = self.space(process);
-        if start == end || is_rundown && space.loaded_methods.get(start).is_some() {
+    fn add_method(&mut self, space: usize, method: JitMethod, is_rundown: bool) {
+        let (start, end) = (method.start, method.start.saturating_add(method.size.into()));
+        if start == end || is_rundown && self.spaces[space].loaded_methods.get(start).is_some() {
             return;
         }
+        let owner = SymbolOwner::ClrModule { space, id: method.module_id };
+        let (symbol, _) = self.table.symbols.insert_full(Symbol { name: method.name, owner });
         if is_rundown {
-            space.earlier_methods.insert(start, end, symbol);
+            self.spaces[space].earlier_methods.insert(start, end, symbol);
         } else {
-            space.loaded_methods.insert(start, end, symbol);
-            self.forget(process, start, end);
+            self.spaces[space].loaded_methods.insert(start, end, symbol);
+            self.forget(space, start, end);
         }
-        self.symbols.push(Symbol { name: method.name, home: SymbolOwner::ClrModule { process, id: method.module_id } });
     }
 
-    /// Frees what only speeds up a live process's stacks.
     pub fn process_exited(&mut self, process: usize) {
         let space = self.space(process);
-        (space.places, space.seen, space.callers, space.previous) = Default::default();
+        self.spaces[space].cache = Cache::default();
         self.revision += 1;
     }
 
@@ -154,21 +161,23 @@ impl AddressResolver {
         self.resolved.clear();
     }
 
-    fn forget(&mut self, process: usize, start: u64, end: u64) {
-        let space = &mut self.spaces[process];
-        while let Some(&address) = space.seen.range(start..end).next() {
-            space.seen.remove(&address);
-            space.places.remove(&address);
-            (space.callers, space.previous) = Default::default();
+    fn forget(&mut self, space: usize, start: u64, end: u64) {
+        let cache = &mut self.spaces[space].cache;
+        while let Some(&address) = cache.seen.range(start..end).next() {
+            cache.seen.remove(&address);
+            cache.places.remove(&address);
+            cache.callers = FxHashMap::default();
+            cache.previous.clear();
             self.revision += 1;
         }
     }
 
-    fn space(&mut self, process: usize) -> &mut AddressSpace {
-        if self.spaces.len() <= process {
-            self.spaces.resize_with(process + 1, AddressSpace::default);
-        }
-        &mut self.spaces[process]
+    #[inline]
+    fn space(&mut self, process: usize) -> usize {
+        *self.space_ids.entry(process).or_insert_with(|| {
+            self.spaces.push(AddressSpace { process, ..AddressSpace::default() });
+            self.spaces.len() - 1
+        })
     }
 
     /// The stack of these addresses, which are leaf first.
@@ -177,7 +186,8 @@ impl AddressResolver {
         match self.resolved.get(key) {
             Some(&(owner, revision, stack)) if owner == process && revision == self.revision => stack,
             _ => {
-                let stack = self.resolve(process, addresses);
+                let space = self.space(process);
+                let stack = self.resolve(space, addresses);
                 if self.resolved.len() <= key {
                     self.resolved.resize(key + 1, (usize::MAX, 0, StackId::EMPTY));
                 }
@@ -187,69 +197,63 @@ impl AddressResolver {
         }
     }
 
-    fn resolve(&mut self, process: usize, addresses: &[u64]) -> StackId {
-        let Some((&leaf, callers)) = addresses.split_first() else { return self.walk(process, &[]) };
-        let known = self.space(process).callers.get(callers).copied();
+    fn resolve(&mut self, space: usize, addresses: &[u64]) -> StackId {
+        let Some((&leaf, callers)) = addresses.split_first() else { return self.walk(space, &[]) };
+        let known = self.spaces[space].cache.callers.get(callers).copied();
         let caller = known.unwrap_or_else(|| {
-            let caller = self.walk(process, callers);
-            self.cache_callers(process, callers, caller);
+            let caller = self.walk(space, callers);
+            self.cache_callers(space, callers, caller);
             caller
         });
-        self.call(process, caller, leaf)
+        self.call(space, caller, leaf)
     }
 
-    fn cache_callers(&mut self, process: usize, addresses: &[u64], stack: StackId) {
+    fn cache_callers(&mut self, space: usize, addresses: &[u64], stack: StackId) {
         if self.cached_caller_bytes > MAX_CACHED_CALLER_BYTES {
-            self.spaces.iter_mut().for_each(|space| space.callers = FxHashMap::default());
+            for space in &mut self.spaces {
+                space.cache.callers = FxHashMap::default();
+            }
             self.cached_caller_bytes = 0;
         }
         self.cached_caller_bytes += size_of_val(addresses) + 2 * size_of::<(Box<[u64]>, StackId)>();
-        self.spaces[process].callers.insert(addresses.into(), stack);
+        self.spaces[space].cache.callers.insert(addresses.into(), stack);
     }
 
     #[inline]
-    fn call(&mut self, process: usize, caller: StackId, address: u64) -> StackId {
-        let known = self.spaces[process].places.get(&address).copied();
-        let place = known.unwrap_or_else(|| self.locate(process, address));
+    fn call(&mut self, space: usize, caller: StackId, address: u64) -> StackId {
+        let known = self.spaces[space].cache.places.get(&address).copied();
+        let place = known.unwrap_or_else(|| self.locate(space, address));
         self.stacks.push(caller, place)
     }
 
-    fn walk(&mut self, process: usize, addresses: &[u64]) -> StackId {
-        let mut path = std::mem::take(&mut self.space(process).previous);
+    fn walk(&mut self, space: usize, addresses: &[u64]) -> StackId {
+        let mut path = std::mem::take(&mut self.spaces[space].cache.previous);
         let shared = path.iter().zip(addresses.iter().rev()).take_while(|(old, new)| old.0 == **new).count();
         path.truncate(shared);
         let mut stack = path.last().map(|&(_, stack)| stack).unwrap_or_else(|| {
-            let root = self.intern(Place::Process(process));
+            let root = self.intern(Place::Process(self.spaces[space].process));
             self.stacks.push(StackId::EMPTY, root)
         });
         for &address in addresses.iter().rev().skip(shared) {
-            stack = self.call(process, stack, address);
+            stack = self.call(space, stack, address);
             path.push((address, stack));
         }
-        self.spaces[process].previous = path;
+        self.spaces[space].cache.previous = path;
         stack
     }
 
-    fn locate(&mut self, process: usize, address: u64) -> PlaceId {
-        let space = &self.spaces[process];
-        let mapping = space.mappings.get(address);
-        let symbol = self.symbol_at(mapping, address).or_else(|| space.loaded_methods.get(address));
-        let place = self.intern(symbol.map_or(Place::Address { process, mapping, address }, Place::Symbol));
-        self.spaces[process].places.insert(address, place);
-        self.spaces[process].seen.insert(address);
+    fn locate(&mut self, space: usize, address: u64) -> PlaceId {
+        let mapping = self.spaces[space].mappings.get(address);
+        let symbol = self.table.symbol_at(mapping, address).or_else(|| self.spaces[space].loaded_methods.get(address));
+        let place = self.intern(symbol.map_or(Place::Address { space, mapping, address }, Place::Symbol));
+        let cache = &mut self.spaces[space].cache;
+        cache.places.insert(address, place);
+        cache.seen.insert(address);
         place
     }
 
-    fn symbol_at(&self, mapping: Option<usize>, address: u64) -> Option<usize> {
-        let below = self.mappings[mapping?].symbols.range(..=address).rev();
-        below.take(ENCLOSING_SYMBOL_SEARCH).find(|(_, (last, _))| address <= *last).map(|(_, &(_, symbol))| symbol)
-    }
-
     fn intern(&mut self, place: Place) -> PlaceId {
-        *self.place_ids.entry(place).or_insert_with(|| {
-            self.places.push(place);
-            PlaceId(self.places.len() as u32 - 1)
-        })
+        PlaceId(self.places.insert_full(place).0 as u32)
     }
 
     /// Each stack's caller and last place, by the stack's id less one.
@@ -257,44 +261,36 @@ impl AddressResolver {
         std::mem::take(&mut self.stacks).into_nodes()
     }
 
-    /// In the order of their ids.
+    /// The places of the files that have ended, in the order of their ids.
     pub fn named_places(&self) -> impl Iterator<Item = Named<'_>> {
-        self.places.iter().map(|&place| match place {
-            Place::Process(process) => Named::Process(process),
-            Place::Symbol(symbol) => self.named_symbol(symbol),
-            Place::Address { process, mapping, address } => {
-                // collect-linux can write a process's first sample ahead of its mappings.
-                let mapping = mapping.or_else(|| self.spaces[process].mappings.get(address));
-                let symbol =
-                    self.symbol_at(mapping, address).or_else(|| self.spaces[process].earlier_methods.get(address));
-                symbol.map_or_else(|| self.named_offset(mapping, address), |symbol| self.named_symbol(symbol))
+        self.places.iter().zip(&self.late_symbols).map(|(&place, &late_symbol)| match (place, late_symbol) {
+            (Place::Process(process), _) => Named::Process(process),
+            (Place::Symbol(symbol), _) | (_, Some(symbol)) => self.named_symbol(symbol),
+            (Place::Address { space, mapping, address }, None) => {
+                self.named_offset(self.late_mapping(space, mapping, address), address)
             }
         })
     }
 
     fn named_symbol(&self, symbol: usize) -> Named<'_> {
-        let Symbol { name, home } = &self.symbols[symbol];
-        match *home {
-            SymbolOwner::Mapping(mapping) => {
-                let mapping = &self.mappings[mapping];
-                Named::Symbol { name, path: &mapping.path, is_kernel: is_kernel(mapping.start), is_managed: false }
+        let Symbol { name, owner } = &self.table.symbols[symbol];
+        match owner {
+            SymbolOwner::File { path, is_kernel } => {
+                Named::Symbol { name, path, is_kernel: *is_kernel, is_managed: false }
             }
-            SymbolOwner::ClrModule { process, id } => {
-                let path = self.spaces[process].modules.get(&id).map_or("", String::as_str);
+            SymbolOwner::ClrModule { space, id } => {
+                let path = self.spaces[*space].modules.get(id).map_or("", String::as_str);
                 Named::Symbol { name, path, is_kernel: false, is_managed: true }
             }
         }
     }
 
     fn named_offset(&self, mapping: Option<usize>, address: u64) -> Named<'_> {
-        let (path, offset) = match mapping.map(|index| &self.mappings[index]) {
-            Some(mapping) => (&*mapping.path, (address - mapping.start).wrapping_add(mapping.file_offset)),
-            None => ("", address),
+        let is_kernel = is_kernel(address);
+        let Some(mapping) = mapping.map(|index| &self.table.mappings[index]) else {
+            return Named::Offset { path: "", offset: address, is_kernel, identity: None };
         };
-        Named::Offset { path, offset, is_kernel: is_kernel(address) }
+        let offset = (address - mapping.start).wrapping_add(mapping.file_offset);
+        Named::Offset { path: &mapping.path, offset, is_kernel, identity: mapping.identity.as_deref() }
     }
-}
-
-fn is_kernel(address: u64) -> bool {
-    address >> 56 == 0xff
 }

@@ -1,10 +1,9 @@
 //! Gives each place in code the name that views show, and says what kind of code it is.
 
-use std::collections::HashMap;
+use indexmap::IndexMap;
 
 use super::address_resolver::Named;
-use super::frame::{CodeKind, Frame, FrameId};
-use super::trace::Process;
+use super::frame::{CodeKind, Frame, FrameId, module_name, split_line};
 use super::waiting::{Hint, hint_of};
 use crate::model::StackEnd;
 use crate::nettrace::vocabulary::{DOTNET_CODE_MAPPING, MARKER_MAPPING};
@@ -13,10 +12,11 @@ use crate::symbols::{is_framework_function, is_framework_module, short_name};
 /// Where collect-linux finds compiled code.
 const DOUBLE_MAPPER: &str = "memfd:doublemapper";
 const RUNTIME_LIBRARIES: [&str; 5] = ["libcoreclr", "libclr", "libhostfxr", "libhostpolicy", "libSystem."];
+const RETHROWER: &str = "ExceptionDispatchInfo.";
 /// Frames between a `throw` and the event that reports it.
 const THROWING_MACHINERY: [&str; 8] = [
     "EH.",
-    "ExceptionDispatchInfo.",
+    RETHROWER,
     "TaskAwaiter.",
     "ConfiguredTaskAwaiter.",
     "ThrowHelper",
@@ -24,6 +24,39 @@ const THROWING_MACHINERY: [&str; 8] = [
     "StackFrameIterator.",
     "NativeRuntimeEventSource.",
 ];
+/// How the names of tiers begin.
+const TIERS: [&str; 4] = ["Tier", "Optimized", "MinOpts", "ReadyToRun"];
+/// How the names of code that is made at run time begin: dynamic methods, C# scripts, proxies and serializers.
+const GENERATED: [&str; 6] = [
+    "dynamicClass.",
+    "Submission#",
+    "Castle.Proxies.",
+    "generatedProxy",
+    "Microsoft.Xml.Serialization.GeneratedAssembly.",
+    "System.Text.RegularExpressions.Generated.",
+];
+/// Generated code that only leads to other code.
+const GENERATED_GLUE: [&str; 4] = [".IL_STUB", ".InvokeStub_", ".CallSite.Target", ".Thunk"];
+/// The assemblies that all code calls, and whose frames so say little about what a program is doing.
+const BASE_LIBRARIES: [&str; 8] = [
+    "System.Private.",
+    "System.Collections",
+    "System.Linq",
+    "System.Memory",
+    "System.Runtime",
+    "System.Threading",
+    "System.Reflection",
+    "[",
+];
+
+/// How much a frame says about the work of a program that has no code of its own. More says more.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Telling {
+    #[default]
+    Nothing,
+    Library,
+    Generated,
+}
 
 /// What a place means for the stacks that pass through it.
 #[derive(Clone, Copy)]
@@ -35,73 +68,103 @@ pub struct Role {
     pub is_runtime: bool,
     pub is_cut_marker: bool,
     pub is_throwing_machinery: bool,
+    /// It throws again what another method threw, as an `await` does.
+    pub is_rethrower: bool,
     pub is_pool_worker: bool,
+    pub telling: Telling,
     pub hint: Option<Hint>,
 }
 
+/// The distinct frames, each with the first full name that gave it.
 pub struct FrameTable {
     is_raw: bool,
-    pub frames: Vec<Frame>,
-    ids: HashMap<Frame, FrameId>,
+    has_lines: bool,
+    frames: IndexMap<Frame, String>,
 }
 
 impl FrameTable {
-    pub fn new(is_raw: bool) -> FrameTable {
-        FrameTable { is_raw, frames: Vec::new(), ids: HashMap::new() }
+    pub fn new(is_raw: bool, has_lines: bool) -> FrameTable {
+        FrameTable { is_raw, has_lines, frames: IndexMap::new() }
     }
 
-    pub fn intern(&mut self, frame: Frame) -> FrameId {
-        *self.ids.entry(frame).or_insert_with_key(|frame| {
-            self.frames.push(frame.clone());
-            FrameId(self.frames.len() as u32 - 1)
-        })
+    pub fn intern(&mut self, frame: Frame, full_name: &str) -> FrameId {
+        let entry = self.frames.entry(frame);
+        let id = FrameId(entry.index() as u32);
+        entry.or_insert_with(|| full_name.to_owned());
+        id
     }
 
-    pub fn role(&mut self, place: &Named<'_>, processes: &[Process]) -> Role {
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        self.frames.get_index(id.0 as usize).expect("ids come from this table").0
+    }
+
+    /// The frames, and their full names.
+    pub fn into_parts(self) -> (Vec<Frame>, Vec<String>) {
+        self.frames.into_iter().unzip()
+    }
+
+    pub fn role(&mut self, place: &Named<'_>, process_label: impl Fn(usize) -> String) -> Role {
         match *place {
-            Named::Process(index) => self.plain_role(Frame::label(processes[index].label(), CodeKind::Label)),
+            Named::Process(index) => self.plain_role(Frame::label(process_label(index), CodeKind::Label), ""),
             Named::Symbol { name, path, is_kernel, is_managed } => match perf_map_method(name) {
                 Some((assembly, name)) => self.symbol_role(&name, &format!("{assembly}.dll"), false, true),
                 None => self.symbol_role(name, path, is_kernel, is_managed),
             },
-            Named::Offset { path, offset, is_kernel } => self.offset_role(path, offset, is_kernel),
+            Named::Offset { path, offset, is_kernel, .. } => self.offset_role(path, offset, is_kernel),
         }
     }
 
-    fn plain_role(&mut self, frame: Frame) -> Role {
+    fn plain_role(&mut self, frame: Frame, full_name: &str) -> Role {
         Role {
             is_runtime: is_runtime_library(&frame.module),
-            frame: self.intern(frame),
+            frame: self.intern(frame, full_name),
             folds: false,
             is_cut_marker: false,
             is_throwing_machinery: false,
+            is_rethrower: false,
             is_pool_worker: false,
+            telling: Telling::Nothing,
             hint: None,
         }
     }
 
-    fn symbol_role(&mut self, name: &str, path: &str, is_kernel: bool, is_managed: bool) -> Role {
+    fn symbol_role(&mut self, symbol: &str, path: &str, is_kernel: bool, is_managed: bool) -> Role {
+        let (name, line) = split_line(symbol);
         let (module, short) = (module_name(path), short_name(name));
+        let is_generated = GENERATED.iter().any(|start| name.starts_with(start));
         // NativeAOT links the collector into the program, and a runtime may come with symbols.
         let is_collector = name.starts_with("WKS::gc_heap::") || name.starts_with("SVR::gc_heap::");
         let kind = match module_kind(module, is_kernel) {
-            // A single-file application holds its images in the program.
-            _ if is_managed || name.ends_with(")[ReadyToRun]") => CodeKind::Managed,
+            // The module may be a single-file program, or an assembly that has no file.
+            _ if is_managed || is_generated || has_tier(name) => CodeKind::Managed,
             _ if is_collector => CodeKind::Gc,
             kind => kind,
         };
-        let is_own = !is_kernel && !is_framework_function(name) && !is_framework_module(path);
+        let is_own = !is_kernel && !is_generated && !is_framework_function(name) && !is_framework_module(path);
         let is_throwing = name.contains(".IL_STUB") || THROWING_MACHINERY.iter().any(|start| short.starts_with(start));
-        let shown = if self.is_raw { name } else { &short };
-        let frame = Frame { name: shown.to_owned(), module: module.to_owned(), kind, is_own, is_named: true };
+        let telling = match kind {
+            CodeKind::Managed if GENERATED_GLUE.iter().any(|glue| name.contains(glue)) => Telling::Nothing,
+            CodeKind::Managed if is_generated => Telling::Generated,
+            CodeKind::Managed if !BASE_LIBRARIES.iter().any(|base| module.starts_with(base)) => Telling::Library,
+            _ => Telling::Nothing,
+        };
+        let shown = match (self.is_raw, self.has_lines) {
+            (true, false) => symbol,
+            (true, true) => name,
+            (false, _) => &short,
+        };
+        let line = line.filter(|_| self.has_lines);
+        let frame = Frame { name: shown.to_owned(), module: module.to_owned(), kind, is_own, is_named: true, line };
         Role {
             // A method, its state machine and its lambdas have one short name.
             folds: !self.is_raw && kind == CodeKind::Managed && [">d", ">b__", ">$"].iter().any(|it| name.contains(it)),
             is_cut_marker: StackEnd::ALL.iter().any(|end| end.marker() == Some(name)),
             is_throwing_machinery: !is_own && is_throwing,
+            is_rethrower: !is_own && (short.starts_with(RETHROWER) || short.starts_with("TaskAwaiter.")),
             is_pool_worker: matches!(short.as_str(), "WorkerThread.WorkerThreadStart" | "ThreadPoolWorkQueue.Dispatch"),
+            telling,
             hint: hint_of(name, &short, &frame),
-            ..self.plain_role(frame)
+            ..self.plain_role(frame, name)
         }
     }
 
@@ -113,18 +176,26 @@ impl FrameTable {
         };
         let is_anonymous = matches!(module, "[kernel]" | "[unknown]" | DOTNET_CODE_MAPPING | DOUBLE_MAPPER);
         let folds = !self.is_raw && (is_anonymous || is_runtime_library(module));
-        let name = if folds { format!("{module} (no symbols)") } else { format!("{module}+{offset:#x}") };
-        let (kind, is_own) = (module_kind(module, is_kernel), !is_kernel && !is_framework_module(path));
-        Role { folds, ..self.plain_role(Frame { name, module: module.to_owned(), kind, is_own, is_named: false }) }
+        let frame = Frame {
+            name: if folds { format!("{module} (no symbols)") } else { format!("{module}+{offset:#x}") },
+            module: module.to_owned(),
+            kind: module_kind(module, is_kernel),
+            is_own: !is_kernel && !is_framework_module(path),
+            is_named: false,
+            line: None,
+        };
+        Role { folds, ..self.plain_role(frame, "") }
     }
 }
 
-fn module_name(path: &str) -> &str {
-    path.trim_end_matches(" (deleted)").rsplit(['/', '\\']).next().unwrap_or(path)
+pub fn is_runtime_library(module: &str) -> bool {
+    RUNTIME_LIBRARIES.iter().any(|library| module.starts_with(library))
 }
 
-fn is_runtime_library(module: &str) -> bool {
-    RUNTIME_LIBRARIES.iter().any(|library| module.starts_with(library))
+/// Whether a name ends as only those of managed methods do: `(arguments)[Tier]`.
+fn has_tier(name: &str) -> bool {
+    let tier = name.strip_suffix(']').and_then(|name| name.rsplit_once(")["));
+    tier.is_some_and(|(_, tier)| TIERS.iter().any(|start| tier.starts_with(start)))
 }
 
 fn module_kind(module: &str, is_kernel: bool) -> CodeKind {

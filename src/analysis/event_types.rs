@@ -7,11 +7,13 @@ use crate::dotnet::counter_events::CounterDecoder;
 use crate::dotnet::{CLR_PROVIDER, RUNDOWN_PROVIDER, SAMPLE_PROFILER_PROVIDER};
 use crate::model::{EventSchema, Field, FieldKind};
 use crate::nettrace::payload::{self, Value};
+use crate::nettrace::vitals;
 use crate::nettrace::vocabulary::*;
 
 /// Closes a runtime's stream with the command line of its process.
 const EVENT_PIPE_PROVIDER: &str = "Microsoft-DotNETCore-EventPipe";
 
+/// What the loader does with an event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Meaning {
     CpuSample,
@@ -25,9 +27,11 @@ pub enum Meaning {
     Clr,
     Rundown,
     Counter,
+    Vital,
     Other,
 }
 
+/// One schema, with the name and fields that it is listed by.
 pub struct EventType {
     schema: Arc<EventSchema>,
     pub name: String,
@@ -45,6 +49,7 @@ impl EventType {
             (UCOLLECT, COUNT) => Meaning::Count,
             (UCOLLECT, NOTE) => Meaning::Note,
             (UCOLLECT, PROCESS_INFO) => Meaning::ProcessInfo,
+            (vitals::PROVIDER, _) => Meaning::Vital,
             (EVENT_PIPE_PROVIDER, "ProcessInfo") => Meaning::CommandLine,
             (SAMPLE_PROFILER_PROVIDER, _) => Meaning::ThreadSample,
             (CLR_PROVIDER, _) => Meaning::Clr,

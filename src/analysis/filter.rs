@@ -9,6 +9,7 @@ use crate::model::Pid;
 /// The kernel keeps this many bytes of a process's or a thread's name.
 const KERNEL_NAME_SIZE: usize = 15;
 
+/// The choices of the command line. An empty list admits all.
 #[derive(Debug, Default, Clone)]
 pub struct Filter {
     pub pids: Vec<Pid>,
@@ -18,6 +19,8 @@ pub struct Filter {
     /// From the start of the trace.
     pub from: Option<Duration>,
     pub to: Option<Duration>,
+    /// Only the time from this event's Start to its Stop.
+    pub during: Option<String>,
 }
 
 impl Filter {

@@ -11,7 +11,7 @@ const PROVISIONAL_FULL_GC: u32 = 12;
 /// The generations that a program allocates in: 0, the large objects and the pinned objects.
 const ALLOCATING_GENERATIONS: [usize; 3] = [0, 3, 4];
 
-/// Times are nanoseconds from the start of the trace.
+/// One GC. Times are nanoseconds from the start of the trace.
 #[derive(Debug, Clone)]
 pub struct Collection {
     pub number: u32,
@@ -20,14 +20,25 @@ pub struct Collection {
     pub kind: GcKind,
     pub start: u64,
     pub pause_start: u64,
-    pub pause: u64,
+    /// When it had the program stopped: once, or more often for a background GC.
+    pub stops: Vec<Range<u64>>,
     /// When the heap was measured, and its bytes.
     pub heap_after: Option<(u64, u64)>,
     pub is_complete: bool,
     has_ended: bool,
+    /// The thread that stopped the program for it.
+    starter: u32,
     /// For each heap, the sizes of [`ALLOCATING_GENERATIONS`].
     heaps: Vec<[GenerationSizes; 3]>,
     ticked: Ticked,
+    /// The objects of all generations and heaps at its start.
+    bytes_before: i64,
+}
+
+impl Collection {
+    pub fn heap_before(&self) -> Option<u64> {
+        u64::try_from(self.bytes_before).ok().filter(|_| !self.heaps.is_empty())
+    }
 }
 
 /// The bytes that allocation ticks have reported since the GC before.
@@ -37,6 +48,7 @@ struct Ticked {
     all: i64,
 }
 
+/// A pause that is going on.
 #[derive(Debug, Clone, Copy)]
 struct Suspended {
     thread: u32,
@@ -45,6 +57,7 @@ struct Suspended {
     stopped_at: Option<u64>,
 }
 
+/// One process's GCs so far.
 #[derive(Debug, Default)]
 pub struct GcHistory {
     pub collections: Vec<Collection>,
@@ -72,8 +85,19 @@ impl GcHistory {
             || before.is_some_and(|index| holds(&self.pauses[index]))
     }
 
-    pub fn is_in_background_gc(&self) -> bool {
-        self.current().is_some_and(|index| self.collections[index].kind == GcKind::Background)
+    /// Whether a thread that ends the present GC is one of the runtime's own for background GCs.
+    pub fn ends_in_background(&self, thread: u32) -> bool {
+        // A GC that was announced as a background one can be run by the thread that asked for it.
+        let current = self.current().map(|index| &self.collections[index]);
+        current.is_some_and(|gc| gc.kind == GcKind::Background && gc.starter != thread)
+    }
+
+    /// For a gap in the recording, in which whatever was going on has ended.
+    pub fn interrupt(&mut self) {
+        self.suspended = None;
+        self.background = None;
+        self.ticked = Ticked::default();
+        self.collections.pop_if(|last| !last.is_complete);
     }
 
     pub fn allocation_tick(&mut self, heap: ObjectHeap, bytes: u64) {
@@ -91,7 +115,9 @@ impl GcHistory {
                 self.suspended = Some(Suspended { thread, reason, start: time, stopped_at: None });
             }
             GcEvent::SuspendEnd => {
-                self.suspended.iter_mut().filter(|it| it.thread == thread).for_each(|it| it.stopped_at = Some(time));
+                if let Some(suspended) = self.suspended.as_mut().filter(|it| it.thread == thread) {
+                    suspended.stopped_at = Some(time);
+                }
             }
             GcEvent::RestartEnd => {
                 if let Some(suspended) = self.suspended.take_if(|it| it.thread == thread) {
@@ -99,7 +125,11 @@ impl GcHistory {
                 }
             }
             GcEvent::Start { number, generation, reason, kind } => self.start(time, number, generation, reason, kind),
-            GcEvent::End => current.into_iter().for_each(|index| self.collections[index].has_ended = true),
+            GcEvent::End => {
+                if let Some(index) = current {
+                    self.collections[index].has_ended = true;
+                }
+            }
             GcEvent::HeapStats { bytes } => self.measure(time, bytes),
             GcEvent::HeapHistory(generations) => {
                 let none = GenerationSizes { before: 0, after: 0 };
@@ -107,7 +137,9 @@ impl GcHistory {
                 // A server's background GC reports its heaps after it has ended.
                 let last_background = || self.collections.iter().rposition(|gc| gc.kind == GcKind::Background);
                 if let Some(index) = current.or_else(last_background) {
-                    self.collections[index].heaps.push(sizes);
+                    let gc = &mut self.collections[index];
+                    gc.heaps.push(sizes);
+                    gc.bytes_before = generations.iter().fold(gc.bytes_before, |sum, it| sum.saturating_add(it.before));
                 }
             }
         }
@@ -124,7 +156,8 @@ impl GcHistory {
         match self.collections.last_mut() {
             Some(last) if last.number == number => return,
             Some(last) if !last.is_complete && reason == PROVISIONAL_FULL_GC => {
-                (last.is_complete, pause_start) = (true, time)
+                last.is_complete = true;
+                pause_start = time;
             }
             // A background GC can open with an ephemeral one, which is charged the rest of the pause.
             Some(last) if !last.is_complete && last.kind == GcKind::Background && kind == GcKind::Blocking => {
@@ -132,10 +165,10 @@ impl GcHistory {
             }
             _ => {}
         }
-        let mut pause = 0;
+        let mut stops = Vec::new();
         if kind == GcKind::Background {
             self.background = Some(self.collections.len());
-            pause = suspended.stopped_at.unwrap_or(time).saturating_sub(suspended.start);
+            stops.push(suspended.start..suspended.stopped_at.unwrap_or(time));
         }
         self.collections.push(Collection {
             number,
@@ -144,12 +177,14 @@ impl GcHistory {
             kind,
             start: time,
             pause_start,
-            pause,
+            stops,
             heap_after: None,
             is_complete: false,
             has_ended: false,
+            starter: suspended.thread,
             heaps: Vec::new(),
             ticked: Ticked::default(),
+            bytes_before: 0,
         });
     }
 
@@ -157,9 +192,10 @@ impl GcHistory {
         self.pauses.push(suspended.start..time);
         let Some(gc) = self.current().map(|index| &mut self.collections[index]) else { return };
         if gc.kind == GcKind::Background && suspended.reason == Suspension::ForGcPreparation {
-            gc.pause = gc.pause.saturating_add(time.saturating_sub(suspended.start));
+            gc.stops.push(suspended.start..time);
         } else {
-            gc.pause = time.saturating_sub(gc.pause_start);
+            gc.stops.clear();
+            gc.stops.push(gc.pause_start..time);
         }
         gc.is_complete = gc.kind != GcKind::Background && gc.has_ended && gc.heap_after.is_some();
     }
@@ -167,9 +203,11 @@ impl GcHistory {
     fn measure(&mut self, time: u64, bytes: u64) {
         let ticked = std::mem::take(&mut self.ticked);
         let Some(gc) = self.current().map(|index| &mut self.collections[index]) else { return };
-        (gc.heap_after, gc.ticked) = (Some((time, bytes)), ticked);
+        gc.heap_after = Some((time, bytes));
+        gc.ticked = ticked;
         if gc.kind == GcKind::Background {
-            (gc.is_complete, self.background) = (true, None);
+            gc.is_complete = true;
+            self.background = None;
         }
     }
 

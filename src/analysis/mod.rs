@@ -1,36 +1,53 @@
 //! Reads a trace of any writer in one pass, and answers questions about it.
 //!
 //! [`load`] sums events by thread and distinct stack into a [`Trace`]. Each module of [`views`] makes
-//! one report's figures from that. How they are worded is the job of `cli`.
+//! one report's figures from that. `cli` lays them out. Each module of [`findings`] looks for one kind
+//! of incident, and has the sentence for it.
 
 mod address_resolver;
 mod classify;
+mod debug_names;
+mod ending;
+mod event_name;
 mod event_types;
+mod figures;
 mod filter;
+pub mod findings;
 mod frame;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod gc;
 pub mod heap;
 mod input;
+mod jit;
 mod load;
 mod order;
+mod origin;
 mod processes;
 mod ranges;
 pub mod requests;
 mod stack_facts;
 mod stack_table;
 mod sums;
+mod symbols;
+#[cfg(test)]
+mod tests;
 mod thread_stacks;
+mod time_spans;
 pub mod timeline;
 mod trace;
 pub mod views;
+mod vitals;
 mod waiting;
+pub mod words;
 
+pub use debug_names::FindDebugFile;
 pub use filter::Filter;
 pub use frame::{CodeKind, Frame, FrameId};
-pub use input::unpack;
 #[cfg(fuzzing)]
-pub use load::fuzz;
-pub use load::{EventVisitor, ListedEvent, Options, load};
+pub use fuzz::fuzz;
+pub use input::unpack;
+pub use load::{EventVisitor, ListedEvent, Loading, Options, load};
 pub use stack_table::{StackId, StackTable};
 pub use thread_stacks::{ThreadGroup, thread_groups};
 pub use trace::{RowContext, SampleKind, Trace};

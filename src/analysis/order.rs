@@ -13,6 +13,7 @@ use crate::nettrace::reader::Event;
 /// A runtime writes a sequence point after every 10 MB of events.
 const MAX_HELD_BYTES: usize = 128 << 20;
 
+/// An event that waits for its turn.
 struct Held {
     schema: Arc<EventSchema>,
     schema_index: usize,
@@ -27,6 +28,7 @@ struct Held {
     payload: Box<[u8]>,
 }
 
+/// The events that an older one may still follow.
 #[derive(Default)]
 pub struct TimeOrder {
     /// By time, then by arrival.

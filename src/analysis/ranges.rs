@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 
 /// Ranges that do not overlap, by start: the end, and a value.
 #[derive(Default)]
-pub struct Ranges(pub BTreeMap<u64, (u64, usize)>);
+pub struct Ranges(BTreeMap<u64, (u64, usize)>);
 
 impl Ranges {
     pub fn get(&self, address: u64) -> Option<usize> {
         self.0.range(..=address).next_back().filter(|(_, (end, _))| address < *end).map(|(_, &(_, value))| value)
+    }
+
+    /// Removes the range that starts here, and returns its end.
+    pub fn remove(&mut self, start: u64) -> Option<u64> {
+        self.0.remove(&start).map(|(end, _)| end)
     }
 
     /// Older ranges keep only their parts outside the new one.

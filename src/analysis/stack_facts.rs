@@ -1,11 +1,12 @@
 //! Works out, once for each distinct stack, how it is shown and what it says about its thread.
 
 use super::address_resolver::PlaceId;
-use super::classify::{FrameTable, Role};
+use super::classify::{FrameTable, Role, Telling};
 use super::frame::{CodeKind, Frame, FrameId};
 use super::stack_table::{StackId, StackTable};
 use super::waiting::{Hint, WaitKind};
 
+/// What follows from the frames of one stack.
 #[derive(Default, Clone, Copy)]
 pub struct Facts {
     /// The stack as views show it.
@@ -17,6 +18,13 @@ pub struct Facts {
     pub is_cut: bool,
     pub is_on_pool: bool,
     pub is_named: bool,
+    /// An exception with this stack was first thrown elsewhere.
+    pub is_rethrow: bool,
+    /// The runtime is at work below the last own method, as it is when that method has thrown or faulted.
+    pub is_in_runtime: bool,
+    /// The frame that says most about the work, where there is no own code.
+    pub telling: Option<FrameId>,
+    how_telling: Telling,
     own_managed: Option<FrameId>,
     own_native: Option<FrameId>,
     is_dotnet: bool,
@@ -54,22 +62,39 @@ impl Facts {
         self.is_named = frame.is_named;
         match frame.kind {
             CodeKind::Label => return self,
-            CodeKind::Managed => {
-                (self.service, self.shown_runtime) = (None, None);
-                self.shown_managed = if role.is_throwing_machinery { self.shown_managed } else { Some(shown) };
-                self.own_managed = if frame.is_own && frame.is_named { Some(role.frame) } else { self.own_managed };
-            }
+            CodeKind::Managed => self.enter_managed(role, frame),
             CodeKind::Jit | CodeKind::Gc => self.service = Some(frame.kind),
             CodeKind::Native if frame.is_own && frame.is_named => self.own_native = Some(role.frame),
             CodeKind::Native | CodeKind::Kernel => {}
         }
         if role.is_runtime && !frame.module.starts_with("libSystem.") {
             self.shown_runtime = Some(shown);
+            self.is_in_runtime = true;
         }
         self.leaf_kind = frame.kind;
         self.hint = self.next_hint(role, frame);
         self.calls_from_own = frame.is_own && frame.kind == CodeKind::Managed;
         self
+    }
+
+    fn enter_managed(&mut self, role: &Role, frame: &Frame) {
+        self.service = None;
+        self.shown_runtime = None;
+        self.is_rethrow |= role.is_rethrower;
+        if role.is_throwing_machinery {
+            self.is_in_runtime = true;
+        } else {
+            self.shown_managed = Some(self.shown);
+        }
+        if frame.is_own && frame.is_named {
+            self.own_managed = Some(role.frame);
+            self.is_rethrow = false;
+            self.is_in_runtime = false;
+        }
+        if role.telling > Telling::Nothing && role.telling >= self.how_telling {
+            self.telling = Some(role.frame);
+            self.how_telling = role.telling;
+        }
     }
 
     fn next_hint(&self, role: &Role, frame: &Frame) -> Option<Hint> {
@@ -83,20 +108,52 @@ impl Facts {
     }
 }
 
-/// The facts of each stack, by its id, and the table of the stacks that are shown.
-pub fn derive(
-    stacks: Vec<(StackId, PlaceId)>,
-    roles: &[Role],
-    table: &FrameTable,
-) -> (Vec<Facts>, StackTable<FrameId>) {
-    let mut shown_stacks = StackTable::default();
-    let mut facts = Vec::with_capacity(stacks.len() + 1);
-    facts.push(Facts::default());
-    for (caller, place) in stacks {
-        let (caller, role): (Facts, _) = (facts[caller.index()], &roles[place.0 as usize]);
-        let merges = role.folds && shown_stacks.pop(caller.shown).is_some_and(|(_, frame)| frame == role.frame);
-        let shown = if merges { caller.shown } else { shown_stacks.push(caller.shown, role.frame) };
-        facts.push(caller.called(role, &table.frames[role.frame.0 as usize], shown));
+/// The stacks that were numbered while reading, now that their frames have names.
+pub struct NamedStacks<'a> {
+    facts: Vec<Facts>,
+    frames: &'a FrameTable,
+}
+
+impl<'a> NamedStacks<'a> {
+    /// Also returns the table of the stacks that are shown.
+    pub fn new(
+        stacks: Vec<(StackId, PlaceId)>,
+        roles: &[Role],
+        frames: &'a FrameTable,
+    ) -> (NamedStacks<'a>, StackTable<FrameId>) {
+        let mut shown_stacks = StackTable::default();
+        let mut facts = Vec::with_capacity(stacks.len() + 1);
+        facts.push(Facts::default());
+        for (caller, place) in stacks {
+            let caller: Facts = facts[caller.index()];
+            let role = &roles[place.0 as usize];
+            let merges = role.folds && shown_stacks.pop(caller.shown).is_some_and(|(_, frame)| frame == role.frame);
+            let shown = if merges { caller.shown } else { shown_stacks.push(caller.shown, role.frame) };
+            facts.push(caller.called(role, frames.frame(role.frame), shown));
+        }
+        (NamedStacks { facts, frames }, shown_stacks)
     }
-    (facts, shown_stacks)
+
+    pub fn facts(&self, stack: StackId) -> &Facts {
+        &self.facts[stack.index()]
+    }
+
+    /// The application's method that is nearest to the leaf.
+    pub fn own(&self, stack: StackId) -> Option<FrameId> {
+        self.facts(stack).own()
+    }
+
+    /// Its id in the trace's table of stacks.
+    pub fn shown(&self, stack: StackId) -> StackId {
+        self.facts(stack).shown
+    }
+
+    /// Whether a thread that waits here is parked until there is work.
+    pub fn is_idle(&self, stack: StackId) -> bool {
+        self.facts(stack).wait_kind() == WaitKind::Idle
+    }
+
+    pub fn frame(&self, id: FrameId) -> &'a Frame {
+        self.frames.frame(id)
+    }
 }

@@ -14,6 +14,7 @@ impl StackId {
     }
 }
 
+/// A tree of stacks, whose frames are of type `F`.
 #[derive(Clone)]
 pub struct StackTable<F> {
     /// Stack `n` is at `n - 1`.

@@ -1,12 +1,13 @@
 //! Sums events by thread, stack and time slice, so that memory does not grow with their number.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::stack_table::StackId;
 
+/// Events with equal keys are added up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key<T> {
     pub thread: u32,
@@ -15,6 +16,7 @@ pub struct Key<T> {
     pub detail: T,
 }
 
+/// How many events there were, and what they came to.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Total {
     pub count: u64,
@@ -29,6 +31,7 @@ impl Total {
     }
 }
 
+/// The totals of one kind of event.
 pub struct Sums<T>(FxHashMap<Key<T>, Total>);
 
 impl<T> Default for Sums<T> {
@@ -54,6 +57,10 @@ impl<T: Copy + Eq + Hash> Sums<T> {
         self.0.is_empty()
     }
 
+    pub fn rows(&self) -> impl Iterator<Item = (&Key<T>, &Total)> {
+        self.0.iter()
+    }
+
     pub fn into_rows(self) -> impl Iterator<Item = (Key<T>, Total)> {
         self.0.into_iter()
     }
@@ -61,18 +68,16 @@ impl<T: Copy + Eq + Hash> Sums<T> {
 
 /// Numbers distinct texts.
 #[derive(Default)]
-pub struct Texts {
-    pub texts: Vec<String>,
-    ids: HashMap<String, u32>,
-}
+pub struct Texts(IndexSet<String>);
 
 impl Texts {
     /// Once `limit` texts are held, a new one is replaced by `instead`.
     pub fn id(&mut self, text: String, limit: usize, instead: &str) -> u32 {
-        let is_refused = self.texts.len() >= limit && !self.ids.contains_key(&text);
-        *self.ids.entry(if is_refused { instead.to_owned() } else { text }).or_insert_with_key(|text| {
-            self.texts.push(text.clone());
-            self.texts.len() as u32 - 1
-        })
+        let is_refused = self.0.len() >= limit && !self.0.contains(&text);
+        self.0.insert_full(if is_refused { instead.to_owned() } else { text }).0 as u32
+    }
+
+    pub fn into_vec(self) -> Vec<String> {
+        self.0.into_iter().collect()
     }
 }

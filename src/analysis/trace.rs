@@ -1,16 +1,22 @@
 //! A trace's totals, after the filter. Times are nanoseconds from the start of the trace.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use super::ending::{Ending, Thrown};
 use super::frame::{CodeKind, Frame, FrameId};
 use super::gc::GcHistory;
+use super::jit::JitHistory;
+use super::requests::Requests;
 use super::stack_table::{StackId, StackTable};
 use super::sums::Total;
+use super::time_spans::TimeSpans;
+use super::vitals::Vitals;
 use super::waiting::WaitKind;
 use crate::dotnet::clr_events::ObjectHeap;
 use crate::dotnet::counter_events::{Counter, CounterDecoder};
 
+/// All that the views are made from.
 pub struct Trace {
     /// Its frames have their full names.
     pub is_raw: bool,
@@ -19,16 +25,26 @@ pub struct Trace {
     pub sample_period: u64,
     /// When the trace started, in RFC 3339.
     pub started: String,
+    /// The time of its last event.
     pub length: u64,
-    /// Samples and waits start here, after the attaching to .NET processes.
-    pub(super) sampled_since: u64,
-    /// The part that the filter chose.
+    /// From `--from` to `--to`, as far as the trace goes.
     pub window: Range<u64>,
+    /// The times whose events count: the window, or the parts of it that `--during` names.
+    pub chosen: TimeSpans,
+    /// The chosen time in which the recording was live. It leaves out attaching, stopping and gaps between files.
+    pub covered: TimeSpans,
+    /// The event of `--during`, if the trace has no Start of it.
+    pub(super) missing_start: Option<String>,
+    /// The names of the events that start something, without that ending.
+    pub(super) start_events: Vec<String>,
     /// The length of the time slices that [`RowContext::slice`] counts from the window's start.
     pub slice_length: u64,
     pub processes: Vec<Process>,
     pub threads: Vec<Thread>,
     pub frames: Vec<Frame>,
+    pub(super) full_names: Vec<String>,
+    /// The modules that have unnamed frames and a build id, by which a debug file could name them.
+    pub nameable_modules: BTreeSet<String>,
     /// Each stack's root is the label of its process.
     pub stacks: StackTable<FrameId>,
     pub samples: Vec<Row<Sample>>,
@@ -36,6 +52,9 @@ pub struct Trace {
     pub allocations: Vec<Row<Allocated>>,
     pub exceptions: Vec<Row<Thrown>>,
     pub contentions: Vec<Row<()>>,
+    /// The events or requests that `--per` names. The detail is the text of their name.
+    pub operations: Vec<Row<u32>>,
+    pub requests: Requests,
     /// The types and messages that rows refer to.
     pub texts: Vec<String>,
     /// By provider and name.
@@ -43,6 +62,7 @@ pub struct Trace {
     pub integrity: Integrity,
 }
 
+/// What a sample stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SampleKind {
@@ -60,12 +80,17 @@ pub struct Integrity {
     pub sequence_gaps: u64,
     pub malformed_events: u64,
     pub dropped_counter_values: u64,
-    /// Why reading stopped before the end marker.
-    pub damage: Option<String>,
+    /// For each file that was read only in part: its name if there are several, and why.
+    pub damage: Vec<(String, String)>,
+    /// Files that were sampled at another rate than the first.
+    pub has_mixed_rates: bool,
 }
 
+/// One process, which may go on through several files.
 #[derive(Default)]
 pub struct Process {
+    /// Empty unless the trace has several.
+    pub host: String,
     pub pid: u32,
     /// The name that the kernel has for it.
     pub program: String,
@@ -73,6 +98,18 @@ pub struct Process {
     pub container: String,
     pub cgroup: String,
     pub is_selected: bool,
+    pub is_dotnet: bool,
+    /// It is the ucollect that made the recording, and the filter does not ask for it.
+    pub is_collector: bool,
+    /// Hardly any of its work is in code of its own, so its rows go to the most telling frames instead.
+    pub lacks_own_code: bool,
+    /// When it started, if the trace saw that.
+    pub created: Option<u64>,
+    pub exited: Option<u64>,
+    /// How it ended, if the trace can tell.
+    pub ending: Option<Ending>,
+    pub vitals: Vitals,
+    pub jit: JitHistory,
     /// Its samples, whatever the filter.
     pub all_samples: u64,
     pub gc: GcHistory,
@@ -82,15 +119,22 @@ pub struct Process {
     /// The thread pool's size each time that it grew because its workers were blocked.
     pub forced_pool_sizes: Vec<u32>,
     pub(super) pool_size: u32,
+    /// How many Starts of the event of `--during` await their Stop.
+    pub(super) open_starts: u32,
 }
 
+/// One thread of a process.
 #[derive(Default)]
 pub struct Thread {
     pub process: usize,
     pub tid: u32,
     pub name: String,
-    /// The times of its first and last thread-time sample, and their number.
-    pub(super) sampled: (u64, u64, u64),
+    /// The time of its last thread-time sample in the file in hand.
+    pub(super) last_sampled: Option<u64>,
+    /// The intervals between its thread-time samples.
+    pub(super) sample_intervals: Total,
+    /// The stack of its latest wait.
+    pub last_wait: Option<StackId>,
     pub(super) runs_background_gcs: bool,
     /// Since when, and on which stack, it has been waiting for a lock.
     pub(super) contention: Option<(u64, StackId)>,
@@ -107,6 +151,7 @@ pub struct RowContext {
     pub slice: u16,
 }
 
+/// The total of the events that are alike in all that a view can ask about.
 #[derive(Debug, Clone, Copy)]
 pub struct Row<T> {
     pub site: RowContext,
@@ -114,6 +159,7 @@ pub struct Row<T> {
     pub total: Total,
 }
 
+/// The detail of a row of samples.
 #[derive(Debug, Clone, Copy)]
 pub struct Sample {
     pub kind: CodeKind,
@@ -121,12 +167,14 @@ pub struct Sample {
     pub is_leaf_named: bool,
 }
 
+/// The detail of a row of waits.
 #[derive(Debug, Clone, Copy)]
 pub struct Wait {
     pub kind: WaitKind,
     pub is_on_pool: bool,
 }
 
+/// The detail of a row of allocation samples.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Allocated {
     pub type_name: u32,
@@ -134,10 +182,12 @@ pub struct Allocated {
     pub is_random: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Thrown {
-    pub type_name: u32,
-    pub message: u32,
+/// `--during` names an event that never starts.
+#[derive(Debug, thiserror::Error)]
+#[error("no `{wanted}` starts in this trace, or in the chosen processes\nfix: {fix}")]
+pub struct NoSuchStart {
+    wanted: String,
+    fix: String,
 }
 
 impl Process {
@@ -146,18 +196,45 @@ impl Process {
     }
 
     pub fn label(&self) -> String {
-        format!("{} ({})", self.name(), self.pid)
+        let on_host = if self.host.is_empty() { String::new() } else { format!(" on {}", self.host) };
+        format!("{} ({}){on_host}", self.name(), self.pid)
+    }
+}
+
+impl Thread {
+    pub fn compiles_in_background(&self) -> bool {
+        // The kernel cuts ".NET Tiered Compilation" short.
+        self.name.starts_with(".NET Tiered")
     }
 }
 
 impl Trace {
+    /// The length that every view shows, and that every rate is of.
     pub fn seconds(&self) -> f64 {
-        (self.window.end - self.window.start) as f64 / 1e9
+        self.covered.length() as f64 / 1e9
     }
 
-    /// The part of the window in which samples and waits were taken.
-    pub fn sampled_seconds(&self) -> f64 {
-        self.window.end.saturating_sub(self.window.start.max(self.sampled_since)) as f64 / 1e9
+    /// The part of that in which a process lived.
+    pub fn seconds_of(&self, process: &Process) -> f64 {
+        self.covered.overlap(process.created.unwrap_or(0)..process.exited.unwrap_or(u64::MAX)) as f64 / 1e9
+    }
+
+    pub fn check_during(&self) -> Result<(), NoSuchStart> {
+        const MOST_SUGGESTIONS: usize = 8;
+        let Some(wanted) = self.missing_start.clone() else { return Ok(()) };
+        let fix = match &self.start_events[..] {
+            [] => "record its EventSource with --providers NAME".to_owned(),
+            names => format!(
+                "record its EventSource with --providers NAME, or take one of {}",
+                names[..names.len().min(MOST_SUGGESTIONS)].join(", ")
+            ),
+        };
+        Err(NoSuchStart { wanted, fix })
+    }
+
+    /// A name with its namespace and arguments. Of overloads and tiers, it is the first that the trace has.
+    pub fn full_name(&self, id: FrameId) -> &str {
+        self.full_names.get(id.0 as usize).filter(|name| !name.is_empty()).unwrap_or(&self.frame(id).name)
     }
 
     pub fn frame(&self, id: FrameId) -> &Frame {

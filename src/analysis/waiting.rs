@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::frame::{CodeKind, Frame};
 
+/// Why a thread is off the CPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WaitKind {
@@ -37,6 +38,7 @@ impl WaitKind {
     }
 }
 
+/// What one frame says about a wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hint {
     /// Holds, whatever the framework calls next.

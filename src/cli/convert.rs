@@ -52,6 +52,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.view == Measure::Cpu {
         warnings.extend(sample_warnings(&profile.trace));
     }
+    let warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
     warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
     if profile.entries.is_empty() {
         bail!(match args.view {

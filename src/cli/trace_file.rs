@@ -32,6 +32,9 @@ pub struct Selection {
     /// End this long into the trace
     #[arg(long, value_name = "T", value_parser = parse_time)]
     to: Option<Duration>,
+    /// Only the time between this event's Start and Stop, such as WorkloadActual
+    #[arg(long, value_name = "EVENT")]
+    during: Option<String>,
     /// Show full names, with signatures and tiers, and every unnamed frame
     #[arg(long)]
     raw: bool,
@@ -44,10 +47,10 @@ impl Selection {
                 "--to is not after --from\nfix: give both as times from the start of the trace".into(),
             ));
         }
-        let Selection { pids, names, threads, from, to, raw } = self;
-        let filter =
-            Filter { pids: pids.clone(), names: names.clone(), threads: threads.clone(), from: *from, to: *to };
-        Ok(Options { filter, is_raw: *raw, has_timeline: false })
+        let Selection { pids, names, threads, from, to, during, raw } = self;
+        let (pids, names, threads) = (pids.clone(), names.clone(), threads.clone());
+        let filter = Filter { pids, names, threads, from: *from, to: *to, during: during.clone() };
+        Ok(Options { filter, is_raw: *raw, ..Options::default() })
     }
 }
 
@@ -87,6 +90,7 @@ pub fn read(path: &Path, options: &Options, watcher: Option<EventVisitor<'_>>) -
         anyhow!("cannot read {shown}: {error}\nfix: {fix}")
     })?;
     check_selection(&trace, &options.filter, &shown)?;
+    trace.check_during()?;
     Ok(trace)
 }
 

@@ -1,185 +1,190 @@
-//! Names the stacks once all symbols are known, and keeps the totals that pass the filter.
+//! Names the stacks once all symbols are known, and puts the trace together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 
-use rustc_hash::FxHashSet;
-
-use super::Loader;
-use crate::analysis::classify::FrameTable;
-use crate::analysis::frame::{CodeKind, Frame, FrameId};
-use crate::analysis::stack_facts::{self, Facts};
-use crate::analysis::stack_table::{StackId, StackTable};
+use super::files::start_time;
+use super::rows::RowMaker;
+use super::{Loading, Totals};
+use crate::analysis::address_resolver::Named;
+use crate::analysis::classify::{FrameTable, Role};
+use crate::analysis::frame::{CodeKind, Frame, module_name};
+use crate::analysis::stack_facts::NamedStacks;
 use crate::analysis::sums::Sums;
-use crate::analysis::trace::{Allocated, Row, RowContext, Sample, SampleKind, Thread, Trace, Wait};
-use crate::analysis::waiting::WaitKind;
-use crate::nettrace::reader::Header;
-use crate::nettrace::vocabulary::SAMPLING_RATE_KEY;
+use crate::analysis::symbols::SymbolOwner;
+use crate::analysis::trace::{SampleKind, Thread, Trace};
 
-const DEFAULT_SAMPLE_PERIOD: u64 = 1_000_000;
-const GC_THREADS: [&str; 2] = [".NET Server GC", ".NET BGC"];
-/// The kernel cuts ".NET Tiered Compilation" short.
-const JIT_THREAD: &str = ".NET Tiered";
+/// A process with less of its managed work in code of its own is a host, such as PowerShell.
+const LEAST_OWN_SHARE: f64 = 0.1;
 
-struct RowMaker<'a> {
-    facts: Vec<Facts>,
-    threads: &'a [Thread],
-    is_selected: &'a [bool],
-}
-
-impl RowMaker<'_> {
-    /// `describe` gives a row's shown stack and its detail.
-    fn rows<T: Copy + Eq + Hash, U>(
-        &self,
-        tally: Sums<T>,
-        mut describe: impl FnMut(&Facts, &Thread, T) -> (StackId, U),
-    ) -> Vec<Row<U>> {
-        let selected = tally.into_rows().filter(|(key, _)| self.is_selected[key.thread as usize]);
-        let rows = selected.map(|(key, total)| {
-            let (facts, thread) = (&self.facts[key.stack.index()], &self.threads[key.thread as usize]);
-            let (stack, detail) = describe(facts, thread, key.detail);
-            let site = RowContext {
-                process: thread.process as u32,
-                thread: key.thread,
-                stack,
-                own: facts.own(),
-                slice: key.slice,
-            };
-            Row { site, detail, total }
-        });
-        rows.collect()
-    }
-
-    /// Rows for events whose stacks end in the runtime's code for reporting them.
-    fn managed_rows<T: Copy + Eq + Hash>(&self, tally: Sums<T>) -> Vec<Row<T>> {
-        self.rows(tally, |facts, _, detail| (facts.shown_managed.unwrap_or(facts.shown), detail))
-    }
-}
-
-impl Loader<'_> {
-    pub(super) fn finish(mut self) -> Trace {
-        let (filter, mut processes, threads) = (&self.options.filter, self.table.processes, self.table.threads);
-        for process in &mut processes {
-            process.is_selected = filter.admits_process(process);
-        }
-        let is_selected: Vec<_> = threads
-            .iter()
-            .map(|thread| processes[thread.process].is_selected && filter.admits_thread(thread))
-            .collect();
-
-        let mut frames = FrameTable::new(self.options.is_raw);
-        let roles: Vec<_> = self.code.named_places().map(|place| frames.role(&place, &processes)).collect();
-        let (facts, mut stacks) = stack_facts::derive(self.code.take_stacks(), &roles, &frames);
+impl Loading<'_> {
+    pub fn finish(mut self) -> Trace {
+        let mut frames = FrameTable::new(self.options.is_raw, self.options.has_lines);
+        let (roles, nameable_modules) = self.roles(&mut frames);
         let gc_frame =
-            (!self.options.is_raw).then(|| frames.intern(Frame::label("[garbage collection]", CodeKind::Gc)));
-        let maker = RowMaker { facts, threads: &threads, is_selected: &is_selected };
-
-        let (sample_kind, samples) = if self.tallies.cpu_samples.is_empty() && !self.tallies.thread_samples.is_empty() {
-            (SampleKind::ThreadTime, self.tallies.thread_samples)
-        } else {
-            (SampleKind::Cpu, self.tallies.cpu_samples)
-        };
-        let samples = maker.rows(samples, |facts, thread, is_collecting| {
-            let kind = sample_kind_of(facts, thread, is_collecting);
-            let stack = match gc_frame {
-                Some(gc_frame) if kind == CodeKind::Gc => with_gc_frame(&mut stacks, &frames, facts, gc_frame),
-                _ => facts.shown,
-            };
-            (stack, Sample { kind, is_cut: facts.is_cut, is_leaf_named: facts.is_named })
-        });
-        let waits = maker.rows(self.tallies.waits, |facts, thread, by_events| {
-            (facts.shown, Wait { kind: wait_kind_of(facts, thread, by_events), is_on_pool: facts.is_on_pool })
-        });
-
-        let mut event_counts = BTreeMap::new();
-        for ((thread, schema), count) in self.tallies.events {
-            if let Some(event_type) = self.types[schema as usize].as_ref().filter(|_| is_selected[thread as usize]) {
-                *event_counts.entry((event_type.provider().to_owned(), event_type.name.clone())).or_default() += count;
-            }
+            (!self.options.is_raw).then(|| frames.intern(Frame::label("[garbage collection]", CodeKind::Gc), ""));
+        let (named, mut stacks) = NamedStacks::new(self.code.take_stacks(), &roles, &frames);
+        self.describe_processes(&named);
+        self.name_jit_modules();
+        for thread in &mut self.table.threads {
+            thread.last_wait = thread.last_wait.map(|stack| named.shown(stack));
         }
+        let is_selected = self.selected_threads();
+        let event_counts = self.event_counts(&is_selected);
+        let start_events = self.start_events();
 
-        let period = match sample_kind {
-            SampleKind::Cpu => self.header.property(SAMPLING_RATE_KEY).and_then(|text| text.parse().ok()),
-            SampleKind::ThreadTime => measured_period(&threads),
+        let (processes, threads, totals) = (self.table.processes, self.table.threads, self.totals);
+        let maker = RowMaker { stacks: &named, processes: &processes, threads: &threads, is_selected: &is_selected };
+        let (sample_kind, samples, period) = if totals.cpu_samples.is_empty() && !totals.thread_samples.is_empty() {
+            (SampleKind::ThreadTime, totals.thread_samples, measured_period(&threads))
+        } else {
+            (SampleKind::Cpu, totals.cpu_samples, self.files.sample_period)
         };
+        let samples = maker.samples(samples, &mut stacks, gc_frame);
+        let waits = maker.waits(totals.waits);
+        let allocations = maker.allocations(totals.allocations);
+        let exceptions = maker.managed_rows(totals.exceptions);
+        let contentions = maker.managed_rows(totals.contentions);
+        let operations = maker.managed_rows(totals.operations);
+        let length = self.files.last_time;
+        let requests = self.requests.finish(&named, length);
+        let (frames, full_names) = frames.into_parts();
         Trace {
             is_raw: self.options.is_raw,
             sample_kind,
-            sample_period: period.filter(|&period| period > 0).unwrap_or(DEFAULT_SAMPLE_PERIOD),
-            started: start_time(&self.header),
-            length: self.last_time,
-            sampled_since: self.sampled_since,
-            window: self.window.start..self.window.end.min(self.last_time).max(self.window.start),
+            sample_period: period.unwrap_or(self.file.sample_period).max(1),
+            started: start_time(&self.files.first_header.unwrap_or_default()),
+            length,
+            window: self.window.start..self.window.end.min(length).max(self.window.start),
+            covered: self.chosen.intersection(&self.files.recorded),
+            chosen: self.chosen,
+            missing_start: self.options.filter.during.clone().filter(|_| !self.has_seen_start),
+            start_events,
             slice_length: self.slice_length,
             samples,
             waits,
-            allocations: from_one_sampler(maker.managed_rows(self.tallies.allocations)),
-            exceptions: maker.managed_rows(self.tallies.exceptions),
-            contentions: maker.managed_rows(self.tallies.contentions),
+            allocations,
+            exceptions,
+            contentions,
+            operations,
+            requests,
             processes,
             threads,
-            frames: frames.frames,
+            frames,
+            full_names,
+            nameable_modules,
             stacks,
-            texts: self.texts.texts,
+            texts: self.texts.into_vec(),
             event_counts,
             integrity: self.integrity,
         }
     }
+
+    /// The role of each place, and the modules whose debug files would name more of them.
+    fn roles(&self, frames: &mut FrameTable) -> (Vec<Role>, BTreeSet<String>) {
+        let label = |process: usize| self.table.processes[process].label();
+        let mut roles = Vec::new();
+        let mut nameable_modules = BTreeSet::new();
+        for place in self.code.named_places() {
+            if let Named::Offset { path, identity: Some(_), .. } = place {
+                nameable_modules.insert(module_name(path).to_owned());
+            }
+            roles.push(frames.role(&place, label));
+        }
+        (roles, nameable_modules)
+    }
+
+    fn describe_processes(&mut self, stacks: &NamedStacks<'_>) {
+        let (filter, threads) = (&self.options.filter, &self.table.threads);
+        let shares = own_shares(&self.totals, threads, self.table.processes.len(), stacks);
+        for (index, process) in self.table.processes.iter_mut().enumerate() {
+            process.is_selected = filter.admits_process(process);
+            process.is_collector &= !filter.chooses_processes();
+            process.lacks_own_code = (shares[index].own as f64) < LEAST_OWN_SHARE * shares[index].managed as f64;
+            let vanished = process.exited.filter(|&time| self.chosen.contains(time));
+            let is_main = |thread: usize| threads[thread].tid == process.pid;
+            process.ending = self.last_moments.ending(index, vanished, is_main, stacks);
+        }
+    }
+
+    /// No event names a module that was loaded before the recording, but the symbol of a sampled method does.
+    fn name_jit_modules(&mut self) {
+        let mut unnamed = BTreeMap::new();
+        for (index, process) in self.table.processes.iter().enumerate() {
+            for method in process.jit.slowest.iter().filter(|it| !process.jit.module_paths.contains_key(&it.module)) {
+                unnamed.insert(&*method.name, (index, method.module));
+            }
+        }
+        let found = self.code.table.symbols.iter().filter_map(|symbol| match &symbol.owner {
+            SymbolOwner::File { path, .. } if !path.starts_with(['[', '(']) => {
+                Some((*unnamed.get(&*symbol.name)?, path))
+            }
+            _ => None,
+        });
+        for ((process, module), path) in Vec::from_iter(found) {
+            self.table.processes[process].jit.module_paths.insert(module, path.to_string());
+        }
+    }
+
+    fn selected_threads(&self) -> Vec<bool> {
+        let is_selected = |thread: &Thread| {
+            self.table.processes[thread.process].is_selected && self.options.filter.admits_thread(thread)
+        };
+        self.table.threads.iter().map(is_selected).collect()
+    }
+
+    fn event_counts(&self, is_selected: &[bool]) -> BTreeMap<(String, String), u64> {
+        let mut counts = BTreeMap::new();
+        for (&(thread, type_index), count) in &self.totals.events {
+            if let Some(handling) =
+                self.handlings[type_index as usize].as_ref().filter(|_| is_selected[thread as usize])
+            {
+                let event_type = &handling.event_type;
+                *counts.entry((event_type.provider().to_owned(), event_type.name.clone())).or_default() += count;
+            }
+        }
+        counts
+    }
+
+    /// The application's come first, since the runtime has many.
+    fn start_events(&self) -> Vec<String> {
+        let types = self.handlings.iter().flatten().map(|handling| &handling.event_type);
+        let starts = types.filter_map(|event_type| {
+            let name = event_type.name.strip_suffix("Start")?.trim_end_matches('/');
+            Some((event_type.provider().starts_with("Microsoft-Windows-"), name.to_owned()))
+        });
+        BTreeSet::from_iter(starts).into_iter().map(|(_, name)| name).collect()
+    }
+}
+
+/// How many of a process's events have managed frames, and how many of those have one of its own.
+#[derive(Default, Clone, Copy)]
+struct OwnShare {
+    managed: u64,
+    own: u64,
+}
+
+/// By process. Waits are left out, since most are of idle threads.
+fn own_shares(totals: &Totals, threads: &[Thread], processes: usize, stacks: &NamedStacks<'_>) -> Vec<OwnShare> {
+    fn add<T: Copy + Eq + Hash>(shares: &mut [OwnShare], sums: &Sums<T>, threads: &[Thread], stacks: &NamedStacks<'_>) {
+        for (key, total) in sums.rows() {
+            let (facts, share) = (stacks.facts(key.stack), &mut shares[threads[key.thread as usize].process]);
+            if facts.shown_managed.is_some() && !stacks.is_idle(key.stack) {
+                share.managed += total.count;
+                share.own += if facts.own().is_some() { total.count } else { 0 };
+            }
+        }
+    }
+    let mut shares = vec![OwnShare::default(); processes];
+    add(&mut shares, &totals.cpu_samples, threads, stacks);
+    add(&mut shares, &totals.thread_samples, threads, stacks);
+    add(&mut shares, &totals.allocations, threads, stacks);
+    add(&mut shares, &totals.exceptions, threads, stacks);
+    shares
 }
 
 /// The runtime's sampler claims a period of 1 ms, but sleeps for that long after each round.
 fn measured_period(threads: &[Thread]) -> Option<u64> {
-    let (first, last, count) = threads.iter().map(|thread| thread.sampled).max_by_key(|&(_, _, count)| count)?;
-    last.checked_sub(first)?.checked_div(count.checked_sub(1)?)
-}
-
-/// The runtime's libraries have no symbols, so its events and its threads' names tell what it does.
-fn sample_kind_of(facts: &Facts, thread: &Thread, is_collecting: bool) -> CodeKind {
-    match facts.kind() {
-        _ if is_collecting || is_gc_thread(thread) => CodeKind::Gc,
-        CodeKind::Native | CodeKind::Kernel if thread.name.starts_with(JIT_THREAD) => CodeKind::Jit,
-        kind => kind,
-    }
-}
-
-fn is_gc_thread(thread: &Thread) -> bool {
-    thread.runs_background_gcs || GC_THREADS.iter().any(|name| thread.name.starts_with(name))
-}
-
-fn wait_kind_of(facts: &Facts, thread: &Thread, by_events: Option<WaitKind>) -> WaitKind {
-    match (by_events, facts.wait_kind()) {
-        (Some(WaitKind::RunQueue), _) => WaitKind::RunQueue,
-        (_, WaitKind::Idle) => WaitKind::Idle,
-        _ if is_gc_thread(thread) => WaitKind::Idle,
-        _ if thread.name.starts_with(".NET ") && facts.shown_managed.is_none() => WaitKind::Idle,
-        (by_events, by_stack) => by_events.unwrap_or(by_stack),
-    }
-}
-
-/// The stack with the collector in place of the runtime's last unnamed frames.
-fn with_gc_frame(stacks: &mut StackTable<FrameId>, frames: &FrameTable, facts: &Facts, gc_frame: FrameId) -> StackId {
-    let Some(runtime) = facts.shown_runtime else { return facts.shown };
-    let Some((caller, _)) = stacks.pop(runtime).filter(|(_, frame)| !frames.frames[frame.0 as usize].is_named) else {
-        return facts.shown;
-    };
-    let (mut callees, mut stack) = (Vec::new(), facts.shown);
-    while let Some((caller, frame)) = stacks.pop(stack).filter(|_| stack != runtime) {
-        callees.push(frame);
-        stack = caller;
-    }
-    callees.push(gc_frame);
-    callees.into_iter().rev().fold(caller, |stack, frame| stacks.push(stack, frame))
-}
-
-/// Both of a runtime's allocation samplers count every byte, so a process keeps only the better one.
-fn from_one_sampler(mut rows: Vec<Row<Allocated>>) -> Vec<Row<Allocated>> {
-    let with_random: FxHashSet<_> =
-        rows.iter().filter(|row| row.detail.is_random).map(|row| row.site.process).collect();
-    rows.retain(|row| row.detail.is_random || !with_random.contains(&row.site.process));
-    rows
-}
-
-fn start_time(header: &Header) -> String {
-    let [year, month, _weekday, day, hour, minute, second, millisecond] = header.start_utc;
-    format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{millisecond:03}Z")
+    let intervals = threads.iter().map(|thread| thread.sample_intervals).max_by_key(|intervals| intervals.count)?;
+    intervals.amount.checked_div(intervals.count).filter(|&period| period > 0)
 }

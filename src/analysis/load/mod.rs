@@ -1,89 +1,48 @@
-//! The one pass over a stream that makes a [`Trace`].
+//! The one pass over a trace's files that makes a [`Trace`].
 
+mod files;
 mod finish;
+mod options;
+mod rows;
 mod runtime;
-#[cfg(test)]
-mod tests;
+mod samples;
+mod system;
 
 use std::io::Read;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use self::files::{File, Files};
+pub use self::options::{EventVisitor, ListedEvent, Options, PER_REQUEST};
 use super::address_resolver::AddressResolver;
+use super::ending::{LastMoments, Thrown};
+use super::event_name::{Edge, EventName};
 use super::event_types::{EventType, Meaning};
-use super::filter::Filter;
-use super::order::TimeOrder;
+use super::origin::Origin;
 use super::processes::Processes;
+use super::requests::{Interest, Tracker};
 use super::stack_table::StackId;
 use super::sums::{Key, Sums, Texts};
-use super::trace::{Allocated, Integrity, Thrown, Trace};
+use super::time_spans::TimeSpans;
+use super::trace::{Allocated, Integrity, Process, Trace};
 use super::waiting::WaitKind;
-use crate::nettrace::cursor::Cursor;
-use crate::nettrace::reader::{Block, Event, Header, ReadError, Reader};
-use crate::nettrace::vocabulary::*;
+use crate::nettrace::reader::{Event, ReadError};
 
-/// A file's writer decides how many stacks lie between its sequence points.
-const TABLE_LIMIT: usize = 2 << 30;
 const MAX_SLICES: u64 = 256;
 const FIRST_SLICE_LENGTH: u64 = 10_000_000;
-const MAX_NOTES: usize = 100;
+const MAX_TEXTS: usize = 100_000;
 
-#[derive(Debug, Default)]
-pub struct Options {
-    pub filter: Filter,
-    /// Keeps full names, and each unnamed frame.
-    pub is_raw: bool,
-    /// Keeps totals apart by time.
-    pub has_timeline: bool,
+/// Reads one stream to its end. What precedes any damage is kept, and the trace tells of the damage.
+pub fn load(input: impl Read, options: &Options, visitor: Option<EventVisitor<'_>>) -> Result<Trace, ReadError> {
+    let mut loading = Loading::new(options, visitor.map(|visitor| visitor as EventVisitor<'_>));
+    loading.read(input, "", "", |_| true)?;
+    Ok(loading.finish())
 }
 
-/// An event that passes the filter.
-pub struct ListedEvent<'a> {
-    pub event: &'a Event<'a>,
-    pub event_type: &'a EventType,
-    pub tid: u32,
-    /// Nanoseconds from the start of the trace.
-    pub time: u64,
-}
-
-/// Sees events as they are read, and may end the reading.
-pub type EventVisitor<'a> = &'a mut dyn FnMut(&ListedEvent<'_>) -> ControlFlow<()>;
-
-/// Reads a stream to its end. What precedes any damage is kept, and the trace tells of the damage.
-pub fn load(input: impl Read, options: &Options, watcher: Option<EventVisitor<'_>>) -> Result<Trace, ReadError> {
-    let mut reader = Reader::new(input)?.with_table_limit(TABLE_LIMIT);
-    let mut loader = Loader::new(reader.header().clone(), options, watcher.map(|it| it as EventVisitor<'_>));
-    let mut order = TimeOrder::default();
-    while !loader.is_stopped {
-        let mut add = |event: &Event<'_>| loader.add(event);
-        match reader.read_block(|event| order.push(event, &mut add)) {
-            Ok(Block::Events | Block::Definitions) => continue,
-            Ok(Block::SequencePoint) => {}
-            Ok(Block::End) => break,
-            Err(error) => {
-                loader.integrity.damage = Some(error.to_string());
-                break;
-            }
-        }
-        order.flush(&mut |event| loader.add(event));
-        loader.code.forget_stack_keys();
-    }
-    order.flush(&mut |event| loader.add(event));
-    loader.integrity.sequence_gaps = reader.lost_events();
-    Ok(loader.finish())
-}
-
-/// An event's process and thread by their indexes, and its time from the start of the trace.
-#[derive(Clone, Copy)]
-struct Origin {
-    process: usize,
-    thread: usize,
-    time: u64,
-}
-
+/// The totals so far, by stacks that have no names yet.
 #[derive(Default)]
-struct Tallies {
+struct Totals {
     /// The detail is whether the thread was collecting garbage.
     cpu_samples: Sums<bool>,
     thread_samples: Sums<bool>,
@@ -92,107 +51,211 @@ struct Tallies {
     allocations: Sums<Allocated>,
     exceptions: Sums<Thrown>,
     contentions: Sums<()>,
-    /// By thread and schema.
+    operations: Sums<u32>,
+    /// By thread and type.
     events: FxHashMap<(u32, u32), u64>,
 }
 
-struct Loader<'a> {
-    header: Header,
+/// What to do with the events of one schema.
+struct Handling {
+    event_type: EventType,
+    for_requests: Interest,
+    /// Its place in the pair of `--during`.
+    edge: Option<Edge>,
+    /// The text of its name, if `--per` counts it.
+    operation: Option<u32>,
+}
+
+/// A trace in the making.
+pub struct Loading<'a> {
     options: &'a Options,
-    watcher: Option<EventVisitor<'a>>,
+    visitor: Option<EventVisitor<'a>>,
     is_stopped: bool,
+    file: File,
+    files: Files,
     window: Range<u64>,
-    last_time: u64,
-    sampled_since: u64,
+    chosen: TimeSpans,
+    /// How many Starts of the event of `--during` await their Stop, in all processes.
+    open_starts: u32,
+    has_seen_start: bool,
     slice_length: u64,
-    types: Vec<Option<EventType>>,
+    /// Each file's schemas follow those of the file before.
+    handlings: Vec<Option<Handling>>,
     table: Processes,
     code: AddressResolver,
-    tallies: Tallies,
+    totals: Totals,
     texts: Texts,
+    last_moments: LastMoments,
+    requests: Tracker,
+    has_request_events: bool,
     integrity: Integrity,
 }
 
-impl<'a> Loader<'a> {
-    fn new(header: Header, options: &'a Options, watcher: Option<EventVisitor<'a>>) -> Loader<'a> {
-        Loader {
-            table: Processes::new(header.version >= 6),
-            header,
+impl<'a> Loading<'a> {
+    pub fn new(options: &'a Options, visitor: Option<EventVisitor<'a>>) -> Loading<'a> {
+        let window = options.filter.window();
+        Loading {
             options,
-            watcher,
+            visitor,
             is_stopped: false,
-            window: options.filter.window(),
-            last_time: 0,
-            sampled_since: 0,
+            file: File::default(),
+            files: Files::default(),
+            chosen: if options.filter.during.is_some() { TimeSpans::default() } else { TimeSpans::of(window.clone()) },
+            window,
+            open_starts: 0,
+            has_seen_start: false,
             slice_length: if options.has_timeline { FIRST_SLICE_LENGTH } else { u64::MAX },
-            types: Vec::new(),
+            handlings: Vec::new(),
+            table: Processes::default(),
             code: AddressResolver::default(),
-            tallies: Tallies::default(),
+            totals: Totals::default(),
             texts: Texts::default(),
+            last_moments: LastMoments::default(),
+            requests: Tracker::default(),
+            has_request_events: false,
             integrity: Integrity::default(),
         }
     }
 
+    /// Whether the visitor has ended the reading.
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
     #[inline]
     fn add(&mut self, event: &Event<'_>) {
-        let meaning = self.meaning_of(event);
-        if meaning == Meaning::System && event.schema.id == PROCESS_CREATE {
-            self.table.created(event.pid);
+        let type_index = self.file.first_type + event.schema_index;
+        let handling = self.handling(event, type_index);
+        let meaning = handling.event_type.meaning;
+        let (edge, operation) = (handling.edge, handling.operation);
+        let is_for_requests = !matches!(handling.for_requests, Interest::None);
+        if meaning == Meaning::System {
+            self.announce_process(event);
         }
         let (process, thread) = self.table.of(event);
-        let origin =
-            Origin { process, thread, time: self.nanoseconds(event.ticks.saturating_sub(self.header.start_ticks)) };
+        let origin = Origin { process, thread, time: self.file.time_of(event.ticks) };
         // A rundown comes after the recording, and can take seconds.
         if !matches!(meaning, Meaning::Rundown | Meaning::CommandLine) {
-            self.last_time = self.last_time.max(origin.time);
+            self.file.last_time = self.file.last_time.max(origin.time);
+        }
+        if edge == Some(Edge::Start) {
+            self.start_span(origin);
         }
         let understood = match meaning {
             Meaning::CpuSample | Meaning::ThreadSample => self.add_sample(event, origin, meaning),
             Meaning::Wait => self.add_wait(event, origin),
             Meaning::System => self.add_system_event(event, origin),
             Meaning::Count | Meaning::Note | Meaning::ProcessInfo => self.add_recording_fact(event, origin, meaning),
+            Meaning::Vital => self.add_vital(event, origin),
             Meaning::CommandLine => self.add_command_line(event, origin),
             Meaning::Clr | Meaning::Rundown => self.add_clr_event(event, origin, meaning),
             Meaning::Counter => self.add_counters(event, origin),
             Meaning::Other => Some(()),
         };
         self.integrity.malformed_events += u64::from(understood.is_none());
-        if self.window.contains(&origin.time) {
-            *self.tallies.events.entry((thread as u32, event.schema_index as u32)).or_default() += 1;
-            if self.watcher.is_some() {
-                self.show_to_watcher(event, origin);
+        if is_for_requests {
+            self.add_request_event(event, origin, type_index);
+        }
+        if self.chosen.contains(origin.time) {
+            *self.totals.events.entry((thread as u32, type_index as u32)).or_default() += 1;
+            if let Some(name) = operation {
+                self.add_operations(origin, name, 1);
+            }
+            if self.visitor.is_some() {
+                self.show_to_visitor(event, origin, type_index);
             }
         }
-    }
-
-    #[inline]
-    fn meaning_of(&mut self, event: &Event<'_>) -> Meaning {
-        if self.types.len() <= event.schema_index {
-            self.types.resize_with(event.schema_index + 1, || None);
-        }
-        let pointer_size = self.header.pointer_size;
-        self.types[event.schema_index].get_or_insert_with(|| EventType::new(event.schema, pointer_size)).meaning
-    }
-
-    #[inline]
-    fn nanoseconds(&self, ticks: u64) -> u64 {
-        match self.header.ticks_per_second {
-            1_000_000_000 => ticks,
-            frequency => u64::try_from(u128::from(ticks) * 1_000_000_000 / u128::from(frequency)).unwrap_or(u64::MAX),
+        if edge == Some(Edge::Stop) {
+            self.stop_spans(origin, 1);
         }
     }
 
-    fn show_to_watcher(&mut self, event: &Event<'_>, origin: Origin) {
-        let (filter, process) = (&self.options.filter, &self.table.processes[origin.process]);
-        // A runtime's own stream names its one process only at the end.
-        let may_be_named_later = self.header.version < 6 && !filter.names.is_empty();
-        if (may_be_named_later || filter.admits_process(process))
-            && filter.admits_thread(&self.table.threads[origin.thread])
+    #[inline]
+    fn handling(&mut self, event: &Event<'_>, type_index: usize) -> &Handling {
+        if self.handlings.len() <= type_index {
+            self.handlings.resize_with(type_index + 1, || None);
+        }
+        self.handlings[type_index].get_or_insert_with(|| {
+            let event_type = EventType::new(event.schema, self.file.header.pointer_size);
+            let name = EventName::new(event.schema, &event_type.name);
+            let per = self.options.per.as_ref().filter(|_| !self.options.is_per_request());
+            let full_name = || format!("{}/{}", event_type.provider(), event_type.name);
+            Handling {
+                for_requests: Tracker::interest(event.schema),
+                edge: self.options.filter.during.as_ref().and_then(|wanted| name.edge_of(wanted)),
+                operation: per.filter(|it| name.counts_as(it)).map(|_| self.texts.id(full_name(), usize::MAX, "")),
+                event_type,
+            }
+        })
+    }
+
+    fn event_type(&self, event: &Event<'_>) -> Option<&EventType> {
+        Some(&self.handlings[self.file.first_type + event.schema_index].as_ref()?.event_type)
+    }
+
+    /// A runtime's own stream names its one process only at the end.
+    fn may_admit(&self, process: &Process) -> bool {
+        let filter = &self.options.filter;
+        self.file.header.version < 6 && !filter.names.is_empty() || filter.admits_process(process)
+    }
+
+    fn start_span(&mut self, origin: Origin) {
+        if !self.may_admit(&self.table.processes[origin.process]) {
+            return;
+        }
+        self.has_seen_start = true;
+        self.table.processes[origin.process].open_starts += 1;
+        self.open_starts += 1;
+        if self.open_starts == 1 {
+            self.open_span(origin.time);
+        }
+    }
+
+    /// Chooses all time from now on, until a Stop takes the rest back.
+    fn open_span(&mut self, time: u64) {
+        self.chosen.add(time.max(self.window.start)..self.window.end);
+    }
+
+    /// A Stop whose Start precedes the recording is ignored, since the span's beginning is unknown.
+    fn stop_spans(&mut self, origin: Origin, most: u32) {
+        let process = &mut self.table.processes[origin.process];
+        let stopped = process.open_starts.min(most);
+        process.open_starts -= stopped;
+        self.open_starts = self.open_starts.saturating_sub(stopped);
+        if stopped > 0 && self.open_starts == 0 {
+            self.chosen.end_at(origin.time);
+        }
+    }
+
+    fn add_request_event(&mut self, event: &Event<'_>, origin: Origin, type_index: usize) {
+        self.has_request_events = true;
+        let stack = match self.handlings[type_index] {
+            Some(Handling { for_requests: Interest::EventWithStack, .. }) => self.stack(event, origin),
+            _ => StackId::EMPTY,
+        };
+        let is_chosen = self.chosen.contains(origin.time);
+        let finished = self.requests.event(origin, event, stack, is_chosen);
+        if finished > 0 && is_chosen && self.options.is_per_request() {
+            let name = self.texts.id(PER_REQUEST.to_owned(), usize::MAX, "");
+            self.add_operations(origin, name, finished);
+        }
+    }
+
+    fn add_operations(&mut self, origin: Origin, name: u32, count: u64) {
+        let slice = self.slice(origin.time);
+        let key = Key { thread: origin.thread as u32, stack: StackId::EMPTY, slice, detail: name };
+        self.totals.operations.add(key, count, 0);
+    }
+
+    fn show_to_visitor(&mut self, event: &Event<'_>, origin: Origin, type_index: usize) {
+        let thread = &self.table.threads[origin.thread];
+        if self.may_admit(&self.table.processes[origin.process])
+            && self.options.filter.admits_thread(thread)
             && !self.is_stopped
-            && let (Some(watcher), Some(event_type)) = (&mut self.watcher, &self.types[event.schema_index])
+            && let (Some(visitor), Some(Handling { event_type, .. })) = (&mut self.visitor, &self.handlings[type_index])
         {
-            let tid = self.table.threads[origin.thread].tid;
-            self.is_stopped = watcher(&ListedEvent { event, event_type, tid, time: origin.time }).is_break();
+            let listed = ListedEvent { event, event_type, type_index, tid: thread.tid, time: origin.time };
+            self.is_stopped = visitor(&listed).is_break();
         }
     }
 
@@ -205,14 +268,7 @@ impl<'a> Loader<'a> {
         let elapsed = time - self.window.start;
         while elapsed / self.slice_length >= MAX_SLICES {
             self.slice_length *= 2;
-            let Tallies { cpu_samples, thread_samples, waits, allocations, exceptions, contentions, .. } =
-                &mut self.tallies;
-            cpu_samples.halve_slices();
-            thread_samples.halve_slices();
-            waits.halve_slices();
-            allocations.halve_slices();
-            exceptions.halve_slices();
-            contentions.halve_slices();
+            self.totals.halve_slices();
         }
         (elapsed / self.slice_length) as u16
     }
@@ -222,142 +278,26 @@ impl<'a> Loader<'a> {
         self.code.stack(origin.process, event.stack_key, event.stack)
     }
 
-    /// `None` outside the window.
+    /// `None` outside the chosen time.
     #[inline]
     fn key<T>(&mut self, event: &Event<'_>, origin: Origin, detail: T) -> Option<Key<T>> {
-        self.window.contains(&origin.time).then(|| Key {
+        self.chosen.contains(origin.time).then(|| Key {
             thread: origin.thread as u32,
             stack: self.stack(event, origin),
             slice: self.slice(origin.time),
             detail,
         })
     }
-
-    #[inline]
-    fn add_sample(&mut self, event: &Event<'_>, origin: Origin, meaning: Meaning) -> Option<()> {
-        let process = &mut self.table.processes[origin.process];
-        process.all_samples += 1;
-        let is_collecting = process.gc.is_collecting(event.tid);
-        if meaning == Meaning::ThreadSample {
-            let (first, last, count) = &mut self.table.threads[origin.thread].sampled;
-            (*first, *last, *count) = (if *count == 0 { origin.time } else { *first }, origin.time, *count + 1);
-        }
-        if let Some(key) = self.key(event, origin, is_collecting) {
-            let tallies = &mut self.tallies;
-            if meaning == Meaning::CpuSample { &mut tallies.cpu_samples } else { &mut tallies.thread_samples }
-                .add(key, 1, 0);
-        }
-        Some(())
-    }
-
-    fn add_wait(&mut self, event: &Event<'_>, origin: Origin) -> Option<()> {
-        let mut fields = Cursor::new(event.payload);
-        let length = self.nanoseconds(fields.varuint()?);
-        let runnable = self.nanoseconds(fields.varuint().unwrap_or(0)).min(length);
-        let count = fields.varuint().unwrap_or(1).max(1);
-
-        // The row stands for `count` waits like the one that has just ended.
-        let woken = origin.time.saturating_sub(runnable / count);
-        let blocked = origin.time.saturating_sub(length / count)..woken;
-        let gc = &self.table.processes[origin.process].gc;
-        let kind = match self.table.threads[origin.thread].contention {
-            _ if gc.explains_wait(&blocked) => Some(WaitKind::GcSuspension),
-            Some(_) => Some(WaitKind::Lock),
-            None => None,
-        };
-        let key = Key { thread: origin.thread as u32, stack: self.stack(event, origin), slice: 0, detail: kind };
-        self.spread_wait(key, blocked, count);
-        self.spread_wait(Key { detail: Some(WaitKind::RunQueue), ..key }, woken..origin.time, count);
-        Some(())
-    }
-
-    /// Adds the part of a wait that lies in the window to each slice that it touches.
-    fn spread_wait(&mut self, key: Key<Option<WaitKind>>, span: Range<u64>, count: u64) {
-        let (mut start, end) = (span.start.max(self.window.start), span.end.min(self.window.end));
-        if start >= end {
-            return;
-        }
-        let last_slice = self.slice(end - 1);
-        for slice in self.slice(start)..=last_slice {
-            let slice_end = self.window.start.saturating_add(self.slice_length.saturating_mul(u64::from(slice) + 1));
-            let part = slice_end.min(end) - start;
-            self.tallies.waits.add(
-                Key { slice, ..key },
-                if slice == last_slice { count } else { 0 },
-                part.saturating_mul(count),
-            );
-            start += part;
-        }
-    }
-
-    fn add_system_event(&mut self, event: &Event<'_>, origin: Origin) -> Option<()> {
-        let mut fields = Cursor::new(event.payload);
-        match event.schema.id {
-            EXISTING_PROCESS | PROCESS_CREATE => {
-                fields.varuint()?;
-                self.table.processes[origin.process].program = fields.text16()?.replace(NAME_SLASH, "/");
-            }
-            PROCESS_EXIT => self.code.process_exited(origin.process),
-            PROCESS_MAPPING => {
-                let (id, start, end, offset) =
-                    (fields.varuint()?, fields.varuint()?, fields.varuint()?, fields.varuint()?);
-                self.code.add_mapping(origin.process, id, start, end, offset, &fields.text16()?);
-            }
-            PROCESS_SYMBOL => {
-                let (_id, mapping, start, last) =
-                    (fields.varuint()?, fields.varuint()?, fields.varuint()?, fields.varuint()?);
-                self.code.add_symbol(mapping, start, last, &fields.text16()?);
-            }
-            _ => {}
-        }
-        Some(())
-    }
-
-    fn add_recording_fact(&mut self, event: &Event<'_>, origin: Origin, meaning: Meaning) -> Option<()> {
-        let fields = self.types[event.schema_index].as_ref()?.fields(event.payload)?;
-        let text = |name| Some(fields.field(name)?.as_text()?.to_owned());
-        match meaning {
-            Meaning::Count => {
-                if text("Name")? == RECORDING_STARTED && !self.integrity.counts.contains_key(RECORDING_STARTED) {
-                    self.sampled_since = origin.time;
-                }
-                self.integrity.counts.insert(text("Name")?, fields.field("Value")?.as_number()? as u64);
-            }
-            Meaning::Note => {
-                let (note, notes) = (text("Text")?, &mut self.integrity.notes);
-                if notes.len() < MAX_NOTES && !notes.contains(&note) {
-                    notes.push(note);
-                }
-            }
-            _ => {
-                let process = &mut self.table.processes[origin.process];
-                (process.cgroup, process.container) = (text("Cgroup")?, text("Container")?);
-                process.entry_assembly = text("EntryAssembly")?;
-            }
-        }
-        Some(())
-    }
 }
 
-#[cfg(any(test, fuzzing))]
-pub fn fuzz(data: &[u8]) {
-    use super::views;
-    /// A few compressed bytes can unpack to gigabytes.
-    const MAX_UNPACKED: u64 = 4 << 20;
-    let Ok(input) = super::unpack(data) else { return };
-    let options = Options { has_timeline: data.len().is_multiple_of(2), ..Options::default() };
-    let mut decode = |listed: &ListedEvent<'_>| {
-        listed.event_type.fields(listed.event.payload);
-        ControlFlow::Continue(())
-    };
-    let Ok(trace) = load(input.take(MAX_UNPACKED), &options, Some(&mut decode)) else { return };
-    views::warnings::warnings(&trace);
-    views::summary::summary(&trace, 3);
-    views::cpu::functions(&trace, 3);
-    views::cpu::call_tree(&trace, 3);
-    views::gc::gc(&trace, 3);
-    views::alloc::alloc(&trace, 3);
-    views::exceptions::exceptions(&trace, 3);
-    views::blocked::blocked(&trace, 3);
-    views::counters::counters(&trace);
+impl Totals {
+    fn halve_slices(&mut self) {
+        self.cpu_samples.halve_slices();
+        self.thread_samples.halve_slices();
+        self.waits.halve_slices();
+        self.allocations.halve_slices();
+        self.exceptions.halve_slices();
+        self.contentions.halve_slices();
+        self.operations.halve_slices();
+    }
 }

@@ -1,9 +1,11 @@
 //! Takes in the events of .NET runtimes.
 
-use super::{Loader, Origin};
+use super::{Loading, MAX_TEXTS};
+use crate::analysis::ending::Thrown;
 use crate::analysis::event_types::Meaning;
+use crate::analysis::origin::Origin;
 use crate::analysis::sums::Key;
-use crate::analysis::trace::{Allocated, Thrown};
+use crate::analysis::trace::Allocated;
 use crate::dotnet::clr_events::{Allocation, ClrEvent, GcEvent};
 use crate::dotnet::code_events::CodeEvent;
 use crate::nettrace::cursor::Cursor;
@@ -11,44 +13,88 @@ use crate::nettrace::reader::Event;
 
 /// Messages often hold an id, so there can be as many as there are exceptions.
 const MAX_TEXTS_FOR_MESSAGES: usize = 10_000;
-const MAX_TEXTS: usize = 100_000;
 const MAX_MESSAGE_CHARS: usize = 500;
 /// A runtime sends at most 1,000 series of Meters, and 20 histograms.
 const MAX_COUNTERS: usize = 10_000;
 
-impl Loader<'_> {
+const JITTING_STARTED: u32 = 145;
+const CATCH_START: u32 = 250;
+const EXCEPTION_ENDED: u32 = 256;
+const ASSEMBLY_LOAD_START: u32 = 290;
+const ASSEMBLY_LOAD_STOP: u32 = 291;
+
+impl Loading<'_> {
     pub(super) fn add_clr_event(&mut self, event: &Event<'_>, origin: Origin, meaning: Meaning) -> Option<()> {
+        self.table.processes[origin.process].is_dotnet = true;
         if let Some(code_event) = CodeEvent::decode(event.schema, event.payload) {
-            self.code.add_code_event(origin.process, code_event, meaning == Meaning::Rundown);
+            self.add_code_event(code_event, origin, meaning == Meaning::Rundown);
         }
-        if meaning == Meaning::Rundown || !ClrEvent::IDS.contains(&event.schema.id) {
+        if meaning == Meaning::Rundown {
             return Some(());
         }
+        let jit = &mut self.table.processes[origin.process].jit;
+        let assembly_name = || Cursor::new(event.payload.get(size_of::<u16>()..)?).utf16z();
+        match event.schema.id {
+            JITTING_STARTED => jit.start_compiling(origin, Cursor::new(event.payload).u64()?),
+            ASSEMBLY_LOAD_START => jit.start_loading(origin, &assembly_name()?),
+            ASSEMBLY_LOAD_STOP => jit.end_loading(origin, &assembly_name()?, self.chosen.contains(origin.time)),
+            CATCH_START | EXCEPTION_ENDED => self.last_moments.catch(origin),
+            id if ClrEvent::IDS.contains(&id) => {
+                let parsed = ClrEvent::parse(id, event.payload, self.file.header.pointer_size)?;
+                self.add_parsed(parsed, event, origin);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn add_code_event(&mut self, event: CodeEvent, origin: Origin, is_rundown: bool) {
+        let jit = &mut self.table.processes[origin.process].jit;
+        match &event {
+            CodeEvent::MethodLoaded(method) if !is_rundown => {
+                let is_background = self.table.threads[origin.thread].compiles_in_background();
+                jit.end_compiling(origin, method, is_background, self.chosen.contains(origin.time));
+            }
+            CodeEvent::ModuleLoaded { id, path, .. } => {
+                jit.module_paths.insert(*id, path.clone());
+            }
+            _ => {}
+        }
+        self.code.add_code_event(origin.process, event, is_rundown);
+    }
+
+    fn add_parsed(&mut self, parsed: ClrEvent, event: &Event<'_>, origin: Origin) {
         let (process, thread) = (&mut self.table.processes[origin.process], &mut self.table.threads[origin.thread]);
-        match ClrEvent::parse(event.schema.id, event.payload, self.header.pointer_size)? {
+        match parsed {
             ClrEvent::Gc(gc_event) => {
-                thread.runs_background_gcs |= gc_event == GcEvent::End && process.gc.is_in_background_gc();
-                process.gc.apply(origin.time, event.tid, gc_event);
+                thread.runs_background_gcs |= gc_event == GcEvent::End && process.gc.ends_in_background(thread.tid);
+                process.gc.apply(origin.time, thread.tid, gc_event);
             }
             ClrEvent::Allocation(allocation) => self.add_allocation(event, origin, allocation),
             ClrEvent::Exception { type_name, message } => self.add_exception(event, origin, type_name, &message),
             ClrEvent::ContentionStart => {
                 self.table.threads[origin.thread].contention = Some((origin.time, self.stack(event, origin)));
             }
-            ClrEvent::ContentionStop { nanoseconds } => {
-                if let Some((start, stack)) = thread.contention.take().filter(|_| self.window.contains(&origin.time)) {
-                    let key = Key { thread: origin.thread as u32, stack, slice: self.slice(origin.time), detail: () };
-                    self.tallies.contentions.add(key, 1, nanoseconds.unwrap_or(origin.time.saturating_sub(start)));
-                }
-            }
+            ClrEvent::ContentionStop { nanoseconds } => self.end_contention(origin, nanoseconds),
             ClrEvent::PoolAdjustment { threads, is_for_blocked_workers } => {
-                let has_grown = threads > std::mem::replace(&mut process.pool_size, threads);
-                if has_grown && is_for_blocked_workers && self.window.contains(&origin.time) {
+                let has_grown = threads > process.pool_size;
+                process.pool_size = threads;
+                if has_grown && is_for_blocked_workers && self.chosen.contains(origin.time) {
                     process.forced_pool_sizes.push(threads);
                 }
             }
         }
-        Some(())
+    }
+
+    /// One that straddles the chosen time counts by its overlap.
+    fn end_contention(&mut self, origin: Origin, nanoseconds: Option<u64>) {
+        let Some((start, stack)) = self.table.threads[origin.thread].contention.take() else { return };
+        let span = nanoseconds.map_or(start, |length| origin.time.saturating_sub(length))..origin.time;
+        let last_moment = self.chosen.parts_of(span.clone()).last().map(|part| part.end - 1);
+        if let Some(time) = last_moment.or(self.chosen.contains(origin.time).then_some(origin.time)) {
+            let key = Key { thread: origin.thread as u32, stack, slice: self.slice(time), detail: () };
+            self.totals.contentions.add(key, 1, self.chosen.overlap(span));
+        }
     }
 
     fn add_allocation(&mut self, event: &Event<'_>, origin: Origin, allocation: Allocation) {
@@ -58,12 +104,12 @@ impl Loader<'_> {
         }
         let type_name = self.texts.id(type_name, MAX_TEXTS, "(other types)");
         if let Some(key) = self.key(event, origin, Allocated { type_name, heap, is_random }) {
-            self.tallies.allocations.add(key, 1, bytes);
+            self.totals.allocations.add(key, 1, bytes);
         }
     }
 
     fn add_exception(&mut self, event: &Event<'_>, origin: Origin, type_name: String, message: &str) {
-        if !self.window.contains(&origin.time) {
+        if !self.chosen.contains(origin.time) {
             return;
         }
         let type_name = self.texts.id(type_name, MAX_TEXTS, "(other types)");
@@ -73,14 +119,15 @@ impl Loader<'_> {
             "(other messages)",
         );
         if let Some(key) = self.key(event, origin, Thrown { type_name, message }) {
-            self.tallies.exceptions.add(key, 1, 0);
+            self.totals.exceptions.add(key, 1, 0);
+            self.last_moments.throw(origin, key.stack, key.detail);
         }
     }
 
     pub(super) fn add_counters(&mut self, event: &Event<'_>, origin: Origin) -> Option<()> {
         let process = &mut self.table.processes[origin.process];
         let readings = process.counter_decoder.decode(event.schema, event.payload);
-        for reading in readings.into_iter().filter(|_| self.window.contains(&origin.time)) {
+        for reading in readings.into_iter().filter(|_| self.chosen.contains(origin.time)) {
             if process.counters.len() < MAX_COUNTERS || process.counters.contains_key(&reading.counter) {
                 process.counters.entry(reading.counter).or_default().push((origin.time, reading.value));
             } else {

@@ -7,16 +7,20 @@ use crate::analysis::Trace;
 use crate::analysis::trace::{Allocated, Row};
 use crate::dotnet::clr_events::ObjectHeap;
 
+/// The alloc view.
 #[derive(Serialize)]
 pub struct Allocations<'a> {
     pub bytes: u64,
     pub samples: u64,
     pub bytes_per_second: f64,
+    /// Some samples name only the object that happened to cross a threshold, which favours large ones.
+    pub is_estimate: bool,
     /// With the pinned objects.
     pub small_objects: Heap<'a>,
     pub large_objects: Heap<'a>,
 }
 
+/// What was allocated on one heap.
 #[derive(Serialize)]
 pub struct Heap<'a> {
     pub bytes: u64,
@@ -24,7 +28,7 @@ pub struct Heap<'a> {
     pub sites: Vec<BySite<'a>>,
 }
 
-/// Percentages are of both heaps together.
+/// The bytes of one type. Percentages are of both heaps together.
 #[derive(Serialize)]
 pub struct ByType<'a> {
     #[serde(rename = "type")]
@@ -33,6 +37,7 @@ pub struct ByType<'a> {
     pub percent: f64,
 }
 
+/// What one method allocated.
 #[derive(Serialize)]
 pub struct BySite<'a> {
     /// The application's method that is nearest to the allocation, or else the allocating method.
@@ -50,6 +55,7 @@ pub fn alloc(trace: &Trace, top: usize) -> Allocations<'_> {
         bytes: all.amount,
         samples: all.count,
         bytes_per_second: ratio(all.amount as f64, trace.seconds()),
+        is_estimate: trace.allocations.iter().any(|row| !row.detail.is_random),
         small_objects: heap(trace, &small, all.amount, top),
         large_objects: heap(trace, &large, all.amount, top),
     }

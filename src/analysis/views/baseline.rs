@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{alloc, blocked, counters, cpu, events, exceptions, gc, ratio, summary};
+use super::{alloc, blocked, counters, cpu, events, exceptions, gc, jit, ratio, summary};
 use crate::analysis::{SampleKind, Trace};
 
 const ALL: usize = usize::MAX;
@@ -18,12 +18,14 @@ pub struct Measures {
     values: BTreeMap<String, f64>,
 }
 
+/// A view of two traces.
 #[derive(Serialize)]
 pub struct Comparison {
     pub baseline_seconds: f64,
     pub tables: Vec<Changes>,
 }
 
+/// One table of it. The largest changes come first.
 #[derive(Serialize)]
 pub struct Changes {
     pub title: &'static str,
@@ -32,12 +34,37 @@ pub struct Changes {
     pub shrank: Vec<Change>,
 }
 
+/// One name's value in the baseline and now.
 #[derive(Serialize)]
 pub struct Change {
     pub name: String,
     pub before: f64,
     pub after: f64,
     pub change: f64,
+    /// Half the width of the change's 95% interval, where that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_significant: Option<bool>,
+}
+
+impl Change {
+    pub fn new(name: String, before: f64, after: f64) -> Change {
+        let (before, after) = (ratio(before, 1.0), ratio(after, 1.0));
+        Change { name, before, after, change: ratio(after - before, 1.0), error: None, is_significant: None }
+    }
+}
+
+impl Changes {
+    /// Keeps the `top` largest changes of each direction.
+    pub fn new(title: &'static str, unit: &'static str, mut rows: Vec<Change>, top: usize) -> Changes {
+        rows.retain(|row| row.change != 0.0);
+        rows.sort_by(|a, b| b.change.abs().total_cmp(&a.change.abs()));
+        let (mut grew, mut shrank): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.change > 0.0);
+        grew.truncate(top);
+        shrank.truncate(top);
+        Changes { title, unit, grew, shrank }
+    }
 }
 
 pub fn compare(before: &Trace, after: &Trace, measure: impl Fn(&Trace) -> Vec<Measures>, top: usize) -> Comparison {
@@ -47,18 +74,14 @@ pub fn compare(before: &Trace, after: &Trace, measure: impl Fn(&Trace) -> Vec<Me
 
 fn changes(before: Measures, after: Measures, top: usize) -> Changes {
     let mut pairs = BTreeMap::<String, (f64, f64)>::new();
-    before.values.into_iter().for_each(|(name, value)| pairs.entry(name).or_default().0 = ratio(value, 1.0));
-    after.values.into_iter().for_each(|(name, value)| pairs.entry(name).or_default().1 = ratio(value, 1.0));
-    let mut all: Vec<_> = pairs
-        .into_iter()
-        .map(|(name, (before, after))| Change { name, before, after, change: ratio(after - before, 1.0) })
-        .collect();
-    all.retain(|row| row.change != 0.0);
-    all.sort_by(|a, b| b.change.abs().total_cmp(&a.change.abs()));
-    let (mut grew, mut shrank): (Vec<_>, Vec<_>) = all.into_iter().partition(|row| row.change > 0.0);
-    grew.truncate(top);
-    shrank.truncate(top);
-    Changes { title: after.title, unit: after.unit, grew, shrank }
+    for (name, value) in before.values {
+        pairs.entry(name).or_default().0 = value;
+    }
+    for (name, value) in after.values {
+        pairs.entry(name).or_default().1 = value;
+    }
+    let rows = pairs.into_iter().map(|(name, (before, after))| Change::new(name, before, after));
+    Changes::new(after.title, after.unit, rows.collect(), top)
 }
 
 /// Values of one name are added, then all are multiplied by `scale`.
@@ -69,7 +92,9 @@ fn table<N: Into<String>>(
     rows: impl Iterator<Item = (N, f64)>,
 ) -> Measures {
     let mut values = BTreeMap::new();
-    rows.for_each(|(name, value)| *values.entry(name.into()).or_default() += value * scale);
+    for (name, value) in rows {
+        *values.entry(name.into()).or_default() += value * scale;
+    }
     Measures { title, unit, values }
 }
 
@@ -82,7 +107,7 @@ fn sample_table<N: Into<String>>(trace: &Trace, title: &'static str, rows: impl 
     table(
         title,
         unit,
-        100.0 * per(trace.sampled_seconds()),
+        100.0 * per(trace.seconds()),
         rows.map(|(name, samples)| (name, cpu::sampled_seconds(trace, samples))),
     )
 }
@@ -168,7 +193,7 @@ pub fn of_events(trace: &Trace, patterns: &[String]) -> Vec<Measures> {
 }
 
 pub fn of_blocked(trace: &Trace) -> Vec<Measures> {
-    let (view, scale) = (blocked::blocked(trace, ALL), per(trace.sampled_seconds()));
+    let (view, scale) = (blocked::blocked(trace, ALL), per(trace.seconds()));
     let methods =
         view.methods.iter().map(|row| (format!("{} ({})", row.method, row.time.kind.label()), row.time.seconds));
     vec![
@@ -185,4 +210,16 @@ pub fn of_counters(trace: &Trace) -> Vec<Measures> {
         1.0,
         all.iter().map(|series| (format!("{}: {}", series.process, series.counter.label()), series.mean)),
     )]
+}
+
+/// Not rates: start-up costs the same, however long the process then runs.
+pub fn of_jit(trace: &Trace) -> Vec<Measures> {
+    let processes = jit::jit(trace, ALL).processes;
+    let assemblies = processes.iter().flat_map(|process| &process.assemblies);
+    let methods = processes.iter().flat_map(|process| &process.slowest);
+    vec![
+        table("compiling", "ms", 1000.0, processes.iter().map(|process| (process.name, process.seconds))),
+        table("assemblies", "ms", 1.0, assemblies.map(|row| (row.name, row.ms))),
+        table("methods", "ms", 1.0, methods.map(|row| (row.name.clone(), row.ms))),
+    ]
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{method_name, percent, ranked, ratio, seconds, sum};
 use crate::analysis::Trace;
-use crate::analysis::trace::{Row, Wait};
+use crate::analysis::trace::{Process, Row, Wait};
 use crate::analysis::waiting::WaitKind;
 
 /// One forced growth is common in a healthy pool.
@@ -13,6 +13,7 @@ const STARVED_GROWTHS: usize = 2;
 /// share of the time that they are blocked.
 const STARVED_IDLE_SHARE: f64 = 0.1;
 
+/// The blocked view.
 #[derive(Serialize)]
 pub struct Blocked<'a> {
     /// Summed over threads, without the idle ones.
@@ -25,6 +26,7 @@ pub struct Blocked<'a> {
     pub starved_pools: Vec<StarvedPool<'a>>,
 }
 
+/// The waits of one kind.
 #[derive(Serialize)]
 pub struct ByKind {
     pub kind: WaitKind,
@@ -33,6 +35,7 @@ pub struct ByKind {
     pub waits: u64,
 }
 
+/// One method's waits of one kind.
 #[derive(Serialize)]
 pub struct ByMethod<'a> {
     pub pid: u32,
@@ -44,6 +47,7 @@ pub struct ByMethod<'a> {
     pub mean_ms: f64,
 }
 
+/// One method's waits for locks, as the runtime reports them.
 #[derive(Serialize)]
 pub struct Contention<'a> {
     pub pid: u32,
@@ -53,6 +57,7 @@ pub struct Contention<'a> {
     pub seconds: f64,
 }
 
+/// A process whose thread pool is starved.
 #[derive(Serialize)]
 pub struct StarvedPool<'a> {
     pub pid: u32,
@@ -61,6 +66,7 @@ pub struct StarvedPool<'a> {
     pub starvation: Starvation<'a>,
 }
 
+/// The signs of starvation, and its place.
 #[derive(Serialize)]
 pub struct Starvation<'a> {
     /// How often the pool grew because its workers were blocked.
@@ -99,10 +105,6 @@ pub fn blocked(trace: &Trace, top: usize) -> Blocked<'_> {
         count: total.count,
         seconds: seconds(total.amount),
     });
-    let starved = starved_pools(trace).into_iter().map(|(process, starvation)| {
-        let process = &trace.processes[process as usize];
-        StarvedPool { pid: process.pid, process: process.name(), starvation }
-    });
     let kinds = ranked(waits(), |row| row.detail.kind).into_iter();
     Blocked {
         waiting_seconds: seconds(all),
@@ -110,35 +112,41 @@ pub fn blocked(trace: &Trace, top: usize) -> Blocked<'_> {
         kinds: kinds.map(|(kind, total)| time(kind, total.amount, total.count)).collect(),
         methods: methods.collect(),
         contention: contention.collect(),
-        starved_pools: starved.collect(),
+        starved_pools: starved_pools(trace),
     }
 }
 
-/// By the index of their process.
-pub fn starved_pools(trace: &Trace) -> Vec<(u32, Starvation<'_>)> {
-    let mut on_pool = vec![Vec::new(); trace.processes.len()];
-    for row in trace.waits.iter().filter(|row| row.detail.is_on_pool) {
-        on_pool[row.site.process as usize].push(row);
+fn starved_pools(trace: &Trace) -> Vec<StarvedPool<'_>> {
+    let mut waits = vec![Vec::new(); trace.processes.len()];
+    for row in &trace.waits {
+        waits[row.site.process as usize].push(row);
     }
-    let pools = trace.processes.iter().zip(on_pool).zip(0..).filter(|((process, _), _)| process.is_selected);
-    let starved = pools.filter_map(|((process, rows), index)| {
-        let of_kinds = |fits: fn(WaitKind) -> bool| rows.iter().copied().filter(move |row| fits(row.detail.kind));
-        let blocked = || of_kinds(|kind| !matches!(kind, WaitKind::Idle | WaitKind::RunQueue | WaitKind::GcSuspension));
-        let (blocked_time, idle_time) = (sum(blocked()).amount, sum(of_kinds(|kind| kind == WaitKind::Idle)).amount);
-        let mean_blocked_workers = ratio(seconds(blocked_time), trace.sampled_seconds());
-        let is_exhausted = mean_blocked_workers >= 2.0 && (idle_time as f64) < STARVED_IDLE_SHARE * blocked_time as f64;
-        if process.forced_pool_sizes.len() < STARVED_GROWTHS && !is_exhausted {
-            return None;
-        }
-        let worst = ranked(blocked(), |row| (row.site.own, row.detail.kind)).first().map(|&(place, _)| place);
-        let starvation = Starvation {
-            forced_growths: process.forced_pool_sizes.len(),
-            most_threads: process.forced_pool_sizes.iter().copied().max(),
-            mean_blocked_workers,
-            method: worst.map(|(own, _)| method_name(trace, own)),
-            wait: worst.map(|(_, kind)| kind),
-        };
-        Some((index, starvation))
+    let selected = trace.processes.iter().zip(waits).filter(|(process, _)| process.is_selected);
+    let pools = selected.filter_map(|(process, waits)| {
+        Some(StarvedPool { pid: process.pid, process: process.name(), starvation: starvation(trace, process, &waits)? })
     });
-    starved.collect()
+    pools.collect()
+}
+
+/// `waits` are those of the process.
+pub fn starvation<'a>(trace: &'a Trace, process: &Process, waits: &[&Row<Wait>]) -> Option<Starvation<'a>> {
+    let of_kinds = |fits: fn(WaitKind) -> bool| {
+        waits.iter().copied().filter(move |row| row.detail.is_on_pool && fits(row.detail.kind))
+    };
+    let blocked = || of_kinds(|kind| !matches!(kind, WaitKind::Idle | WaitKind::RunQueue | WaitKind::GcSuspension));
+    let blocked_time = sum(blocked()).amount;
+    let idle_time = sum(of_kinds(|kind| kind == WaitKind::Idle)).amount;
+    let mean_blocked_workers = ratio(seconds(blocked_time), trace.seconds());
+    let is_exhausted = mean_blocked_workers >= 2.0 && (idle_time as f64) < STARVED_IDLE_SHARE * blocked_time as f64;
+    if process.forced_pool_sizes.len() < STARVED_GROWTHS && !is_exhausted {
+        return None;
+    }
+    let worst = ranked(blocked(), |row| (row.site.own, row.detail.kind)).first().map(|&(place, _)| place);
+    Some(Starvation {
+        forced_growths: process.forced_pool_sizes.len(),
+        most_threads: process.forced_pool_sizes.iter().copied().max(),
+        mean_blocked_workers,
+        method: worst.map(|(own, _)| method_name(trace, own)),
+        wait: worst.map(|(_, kind)| kind),
+    })
 }

@@ -6,13 +6,17 @@ use super::seconds;
 use crate::analysis::Trace;
 use crate::dotnet::counter_events::Counter;
 
+/// The counters view.
 #[derive(Serialize)]
 pub struct Counters<'a> {
     pub counters: Vec<Series<'a>>,
 }
 
+/// The values of one counter of one process.
 #[derive(Serialize)]
 pub struct Series<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub host: &'a str,
     pub pid: u32,
     pub process: &'a str,
     #[serde(flatten)]
@@ -31,6 +35,7 @@ pub fn counters(trace: &Trace) -> Counters<'_> {
     let counters = all.filter_map(|(process, (counter, points))| {
         let values = || points.iter().map(|&(_, value)| value);
         Some(Series {
+            host: &process.host,
             pid: process.pid,
             process: process.name(),
             counter,

@@ -4,13 +4,16 @@ use serde::Serialize;
 
 use super::ratio;
 use crate::analysis::Trace;
+use crate::nettrace::vitals;
 
+/// The events view.
 #[derive(Serialize)]
 pub struct EventCounts<'a> {
     pub count: u64,
     pub events: Vec<EventCount<'a>>,
 }
 
+/// The events of one name.
 #[derive(Serialize)]
 pub struct EventCount<'a> {
     pub provider: &'a str,
@@ -19,10 +22,13 @@ pub struct EventCount<'a> {
     pub per_second: f64,
 }
 
-/// Whether `Provider/Name` contains one of the patterns, in any letter case. No pattern admits all.
+/// Whether `Provider/Name` contains one of the patterns, in any letter case.
+///
+/// No pattern admits all but the recording's own looks at its targets, which no target raised.
 pub fn is_wanted(patterns: &[String], provider: &str, name: &str) -> bool {
     let full_name = || format!("{provider}/{name}").to_lowercase();
-    patterns.is_empty() || patterns.iter().any(|pattern| full_name().contains(&pattern.trim().to_lowercase()))
+    patterns.is_empty() && provider != vitals::PROVIDER
+        || patterns.iter().any(|pattern| full_name().contains(&pattern.trim().to_lowercase()))
 }
 
 pub fn event_counts<'a>(trace: &'a Trace, patterns: &[String], top: usize) -> EventCounts<'a> {

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::{percent, ranked, ratio, sum};
 use crate::analysis::Trace;
 
+/// The exceptions view.
 #[derive(Serialize)]
 pub struct Exceptions<'a> {
     pub count: u64,
@@ -14,6 +15,7 @@ pub struct Exceptions<'a> {
     pub methods: Vec<Group<'a>>,
 }
 
+/// Exceptions of one type, and of one message or method if those are given.
 #[derive(Serialize, Default)]
 pub struct Group<'a> {
     #[serde(rename = "type")]

@@ -1,26 +1,20 @@
-//! What matters most in a trace: the busiest processes, their hot code, and what else stands out.
+//! The busiest processes of a trace, and their hot code.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::blocked::{self, Starvation};
 use super::cpu::sampled_seconds;
-use super::{gc, method_name, percent, ranked, ratio, seconds, sum};
+use super::{method_name, percent, ranked, sum};
 use crate::analysis::trace::{Process, Row, Sample};
-use crate::analysis::waiting::WaitKind;
 use crate::analysis::{CodeKind, Trace};
 
 /// Smaller processes of one name are shown as one, since a build or a script starts thousands.
 const OWN_ROW_PERCENT: f64 = 5.0;
 const MIN_GROUP_SIZE: usize = 3;
-const NOTABLE_PAUSE_PERCENT: f64 = 2.0;
-const NOTABLE_PAUSE_MS: f64 = 50.0;
-const NOTABLE_EXCEPTIONS_PER_SECOND: f64 = 10.0;
-/// As a share of the trace's length.
-const NOTABLE_WAITING: f64 = 0.05;
 
+/// The tables of the summary view.
 #[derive(Serialize)]
 pub struct Summary<'a> {
     pub samples: u64,
@@ -28,7 +22,6 @@ pub struct Summary<'a> {
     /// How many of all the samples' processes or groups there are, listed or not.
     pub process_count: usize,
     pub processes: Vec<Busy<'a>>,
-    pub findings: Vec<Finding<'a>>,
 }
 
 /// A process, or several small ones of one name.
@@ -36,6 +29,8 @@ pub struct Summary<'a> {
 pub struct Busy<'a> {
     pub name: &'a str,
     pub pids: Vec<u32>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub host: &'a str,
     pub container: &'a str,
     pub samples: u64,
     pub sampled_seconds: f64,
@@ -43,9 +38,12 @@ pub struct Busy<'a> {
     pub split_percent: Split,
     /// Each sample goes to the application's method that is nearest to its leaf.
     pub own_code: Vec<Share<'a>>,
+    /// Then `own_code` has the most telling frames of the libraries that it is made of.
+    pub lacks_own_code: bool,
     pub hottest: Vec<Share<'a>>,
 }
 
+/// Where a process's samples fall, in percent.
 #[derive(Serialize)]
 pub struct Split {
     pub managed: f64,
@@ -55,30 +53,13 @@ pub struct Split {
     pub kernel: f64,
 }
 
+/// The samples of one method.
 #[derive(Serialize)]
 pub struct Share<'a> {
     pub name: Cow<'a, str>,
     pub samples: u64,
     /// Of its process.
     pub percent: f64,
-}
-
-#[derive(Serialize)]
-pub struct Finding<'a> {
-    pub pid: u32,
-    pub process: &'a str,
-    #[serde(flatten)]
-    pub what: FindingKind<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum FindingKind<'a> {
-    Gc { collections: usize, pause_percent_of_trace: f64, longest_pause_ms: f64, commonest_reason: &'static str },
-    Exceptions { count: u64, per_second: f64, commonest_type: &'a str, method: &'a str },
-    Contention { count: u64, seconds: f64, method: &'a str },
-    Blocked { wait: WaitKind, seconds: f64, method: &'a str },
-    Starvation(Starvation<'a>),
 }
 
 pub fn summary(trace: &Trace, top: usize) -> Summary<'_> {
@@ -89,10 +70,10 @@ pub fn summary(trace: &Trace, top: usize) -> Summary<'_> {
         sampled_seconds: sampled_seconds(trace, samples),
         process_count: groups.len(),
         processes: groups.iter().take(top).map(|group| busy(trace, group, samples, top)).collect(),
-        findings: findings(trace),
     }
 }
 
+/// The processes of one row, and their samples.
 #[derive(Default)]
 struct Group<'a> {
     members: Vec<&'a Process>,
@@ -110,7 +91,9 @@ fn groups(trace: &Trace, all_samples: u64) -> Vec<Group<'_>> {
     for name in by_process.iter().filter_map(|&(process, total)| small_name(process, total.count)) {
         *small_counts.entry(name).or_default() += 1;
     }
-    let (mut groups, mut by_name, mut group_of) = (Vec::<Group>::new(), HashMap::new(), vec![0; trace.processes.len()]);
+    let mut groups = Vec::<Group>::new();
+    let mut by_name = HashMap::new();
+    let mut group_of = vec![0; trace.processes.len()];
     for (process, total) in by_process {
         let shared_name = small_name(process, total.count).filter(|name| small_counts[name] >= MIN_GROUP_SIZE);
         let index = shared_name.map_or(groups.len(), |name| *by_name.entry(name).or_insert(groups.len()));
@@ -119,7 +102,9 @@ fn groups(trace: &Trace, all_samples: u64) -> Vec<Group<'_>> {
         groups[index].samples += total.count;
         group_of[process] = index;
     }
-    trace.samples.iter().for_each(|row| groups[group_of[row.site.process as usize]].rows.push(row));
+    for row in &trace.samples {
+        groups[group_of[row.site.process as usize]].rows.push(row);
+    }
     groups.sort_by_key(|group| std::cmp::Reverse(group.samples));
     groups
 }
@@ -143,6 +128,7 @@ fn busy<'a>(trace: &'a Trace, group: &Group<'a>, all_samples: u64, top: usize) -
     Busy {
         name: group.members[0].name(),
         pids: group.members.iter().map(|process| process.pid).collect(),
+        host: if let [process] = group.members[..] { &process.host } else { "" },
         container: if let [process] = group.members[..] { &process.container } else { "" },
         samples: group.samples,
         sampled_seconds: sampled_seconds(trace, group.samples),
@@ -159,69 +145,7 @@ fn busy<'a>(trace: &'a Trace, group: &Group<'a>, all_samples: u64, top: usize) -
             .take(top)
             .map(|(own, total)| share(method_name(trace, own).into(), total.count))
             .collect(),
+        lacks_own_code: group.members.iter().any(|process| process.lacks_own_code),
         hottest: leaves.into_iter().take(top).map(|(leaf, total)| share(leaf_name(leaf), total.count)).collect(),
     }
-}
-
-/// Of each kind, the worst process comes first.
-fn findings(trace: &Trace) -> Vec<Finding<'_>> {
-    let finding = |process: u32, what| {
-        let process = &trace.processes[process as usize];
-        Finding { pid: process.pid, process: process.name(), what }
-    };
-    let is_long = |nanoseconds| seconds(nanoseconds) >= NOTABLE_WAITING * trace.seconds();
-    let mut found = Vec::new();
-
-    for gc in gc::gc(trace, 0).processes {
-        if gc.pause_percent_of_trace >= NOTABLE_PAUSE_PERCENT || gc.longest_pause_ms >= NOTABLE_PAUSE_MS {
-            let what = FindingKind::Gc {
-                collections: gc.collections,
-                pause_percent_of_trace: gc.pause_percent_of_trace,
-                longest_pause_ms: gc.longest_pause_ms,
-                commonest_reason: gc.reasons.first().map_or("", |reason| reason.reason),
-            };
-            found.push(Finding { pid: gc.pid, process: gc.name, what });
-        }
-    }
-    let throws = ranked(&trace.exceptions, |row| (row.site.process, row.detail.type_name, row.site.own));
-    for (process, total) in ranked(&trace.exceptions, |row| row.site.process) {
-        let per_second = ratio(total.count as f64, trace.seconds());
-        if per_second >= NOTABLE_EXCEPTIONS_PER_SECOND
-            && let Some(&((_, type_name, own), _)) = throws.iter().find(|(key, _)| key.0 == process)
-        {
-            let (commonest_type, method) = (trace.text(type_name), method_name(trace, own));
-            found.push(finding(
-                process,
-                FindingKind::Exceptions { count: total.count, per_second, commonest_type, method },
-            ));
-        }
-    }
-    let contended = ranked(&trace.contentions, |row| (row.site.process, row.site.own));
-    for (process, total) in ranked(&trace.contentions, |row| row.site.process) {
-        if is_long(total.amount)
-            && let Some(&((_, own), _)) = contended.iter().find(|(key, _)| key.0 == process)
-        {
-            let method = method_name(trace, own);
-            found.push(finding(
-                process,
-                FindingKind::Contention { count: total.count, seconds: seconds(total.amount), method },
-            ));
-        }
-    }
-    for (process, starvation) in blocked::starved_pools(trace) {
-        found.push(finding(process, FindingKind::Starvation(starvation)));
-    }
-    // Every program sleeps and waits for input, but these waits are never wanted.
-    let is_unwanted = |kind| matches!(kind, WaitKind::Lock | WaitKind::SyncOverAsync | WaitKind::RunQueue);
-    let unwanted = trace.waits.iter().filter(|row| is_unwanted(row.detail.kind) && row.site.own.is_some());
-    if let Some(&((process, wait, own), total)) =
-        ranked(unwanted, |row| (row.site.process, row.detail.kind, row.site.own)).first()
-        && is_long(total.amount)
-    {
-        found.push(finding(
-            process,
-            FindingKind::Blocked { wait, seconds: seconds(total.amount), method: method_name(trace, own) },
-        ));
-    }
-    found
 }

@@ -1,6 +1,6 @@
 //! The tables of `--baseline`.
 
-use super::Shown;
+use super::document::Shown;
 use super::text::{Page, number};
 use crate::analysis::views::baseline::{Change, Comparison};
 
@@ -17,12 +17,13 @@ impl Shown for Comparison {
             page.length()
         ));
         for table in &self.tables {
-            let row = |row: &Change| {
-                let change = format!("{}{}", if row.change > 0.0 { "+" } else { "" }, number(row.change));
-                [change, number(row.before), number(row.after), row.name.clone()]
-            };
+            let row = |row: &Change| [signed(row.change), number(row.before), number(row.after), row.name.clone()];
             let title = format!("{} ({})", table.title, table.unit);
             page.table(["change", "before", "after", &title], 3, table.grew.iter().chain(&table.shrank).map(row));
         }
     }
+}
+
+pub fn signed(change: f64) -> String {
+    format!("{}{}", if change > 0.0 { "+" } else { "" }, number(change))
 }

@@ -1,7 +1,8 @@
 //! The blocked view.
 
+use super::document::Shown;
+use super::missing;
 use super::text::{Page, clipped, count, counted, number, percent};
-use super::{Shown, missing};
 use crate::analysis::views::blocked::{Blocked, Starvation};
 
 const METHOD_WIDTH: usize = 60;
@@ -17,7 +18,7 @@ impl Shown for Blocked<'_> {
 
     fn write(&self, page: &mut Page<'_>) {
         if page.trace.waits.is_empty() {
-            missing::WAITS.lines().for_each(|line| page.line(line));
+            page.paragraph(missing::WAITS);
         } else {
             let (waiting, idle) = (number(self.waiting_seconds), number(self.idle_seconds));
             page.line(format!(
@@ -63,7 +64,7 @@ impl Shown for Blocked<'_> {
 }
 
 /// The end of one line, and a second one.
-pub fn describe_starvation(starvation: &Starvation<'_>) -> [String; 2] {
+fn describe_starvation(starvation: &Starvation<'_>) -> [String; 2] {
     let cause = match starvation.most_threads {
         Some(threads) => {
             let (times, threads) = (counted(starvation.forced_growths, "time"), counted(threads, "thread"));

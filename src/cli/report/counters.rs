@@ -2,13 +2,28 @@
 
 use std::io::{self, Write};
 
-use super::text::{Page, number};
-use super::{Shown, missing};
-use crate::analysis::views::counters::{Counters, Series};
+use super::document::{Report, Shown};
+use super::missing;
+use super::text::{Page, number, say_lines};
+use crate::analysis::views::counters::{Counters, Series, counters};
+use crate::cli::{say, trace_file};
 use crate::model::printable;
 
 const CHART_WIDTH: usize = 24;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+pub fn show(report: &Report<'_>) -> anyhow::Result<()> {
+    let mut view = counters(report.trace);
+    view.counters.truncate(report.args.top_or(usize::MAX));
+    if !report.args.csv {
+        return report.show(&view);
+    }
+    for warning in &report.envelope.warnings {
+        say(&format!("warning: {warning}"));
+    }
+    say_lines(view.missing().unwrap_or_default());
+    trace_file::to_stdout(|out| write_csv(&view, out))
+}
 
 impl Shown for Counters<'_> {
     fn missing(&self) -> Option<&'static str> {
@@ -38,13 +53,15 @@ fn chart(series: &Series<'_>) -> String {
     series.points.chunks(series.points.len().div_ceil(CHART_WIDTH).max(1)).map(bar).collect()
 }
 
-pub fn write_csv(view: &Counters<'_>, out: &mut dyn Write) -> io::Result<()> {
+fn write_csv(view: &Counters<'_>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "seconds,pid,process,provider,counter,tags,unit,value")?;
     for series in &view.counters {
         let counter = series.counter;
         let names =
             [series.process, &counter.provider, &counter.name, &counter.tags, &counter.unit].map(csv_text).join(",");
-        series.points.iter().try_for_each(|(time, value)| writeln!(out, "{time},{},{names},{value}", series.pid))?;
+        for (time, value) in &series.points {
+            writeln!(out, "{time},{},{names},{value}", series.pid)?;
+        }
     }
     Ok(())
 }

@@ -1,15 +1,10 @@
-//! The cpu view's tables and trees.
+//! The cpu view's tables of functions and of source lines.
 
+use super::document::Shown;
+use super::missing;
 use super::text::{Page, count, counted, percent};
-use super::{Shown, missing};
-use crate::analysis::views::cpu::{Function, Functions, Tree};
-
-/// Deeper branches are indented no further.
-const MAX_INDENT: usize = 40;
-
-fn write_total(page: &mut Page<'_>, samples: u64, seconds: f64) {
-    page.line(format!("{}: {} in {}", counted(samples, "sample"), page.sampled_time(seconds), page.length()));
-}
+use crate::analysis::views::cpu::{Function, Functions};
+use crate::analysis::views::lines::HotLines;
 
 fn with_module(function: &Function<'_>) -> String {
     match function.module {
@@ -27,7 +22,8 @@ impl Shown for Functions<'_> {
     }
 
     fn write(&self, page: &mut Page<'_>) {
-        write_total(page, self.samples, self.sampled_seconds);
+        let (samples, time) = (counted(self.samples, "sample"), page.sampled_time(self.sampled_seconds));
+        page.line(format!("{samples}: {time} in {}", page.length()));
         let exclusive = self.exclusive.iter().map(|row| {
             [
                 percent(row.exclusive_percent),
@@ -49,36 +45,21 @@ impl Shown for Functions<'_> {
     }
 }
 
-impl Shown for Tree<'_> {
+impl Shown for HotLines<'_> {
     fn missing(&self) -> Option<&'static str> {
-        (self.samples == 0).then_some(missing::SAMPLES)
+        self.lines.is_empty().then_some(missing::LINES)
     }
 
-    /// A row is indented only where the tree branches, which keeps deep stacks on the screen.
     fn write(&self, page: &mut Page<'_>) {
-        write_total(page, self.samples, self.sampled_seconds);
-        // Going up the rows: whether one at each depth has been seen under the present caller.
-        let (mut seen, mut has_next_sibling) = (Vec::new(), vec![false; self.tree.len()]);
-        for (index, row) in self.tree.iter().enumerate().rev() {
-            seen.resize(row.depth + 1, false);
-            has_next_sibling[index] = std::mem::replace(&mut seen[row.depth], true);
-        }
-        let mut indents = vec![String::new()];
-        let rows = self.tree.iter().enumerate().map(|(index, row)| {
-            indents.truncate(row.depth + 1);
-            let is_first = index == 0 || self.tree[index - 1].depth < row.depth;
-            let (branch, below) = match (is_first, has_next_sibling[index]) {
-                (true, false) => ("", ""),
-                (_, true) => ("├ ", "│ "),
-                (false, false) => ("└ ", "  "),
-            };
-            let indent = indents[row.depth].clone();
-            indents.push(if indent.chars().count() < MAX_INDENT { format!("{indent}{below}") } else { indent.clone() });
-            let function = &row.function;
-            let exclusive =
-                if function.exclusive_samples == 0 { String::new() } else { percent(function.exclusive_percent) };
-            [percent(function.inclusive_percent), exclusive, format!("{indent}{branch}{}", function.name)]
+        page.line(format!("{}: {}, with what it calls", self.method, counted(self.samples, "sample")));
+        let rows = self.lines.iter().map(|row| {
+            let place = format!("{}:{}", row.file, row.line);
+            [percent(row.percent), count(row.samples), count(row.exclusive_samples), place]
         });
-        page.table(["inclusive", "exclusive", "function"], 2, rows);
+        page.table(["share", "samples", "exclusive", "line"], 3, rows);
+        if self.samples_without_line > 0 {
+            page.last_line =
+                Some(format!("The trace has no line for {}.", counted(self.samples_without_line, "sample")));
+        }
     }
 }

@@ -5,8 +5,10 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::text::{Page, clipped, count, counted, number, percent};
-use super::{Args, Envelope, Shown, View, missing, write_json};
+use super::args::{Args, View};
+use super::document::{Envelope, Shown, write_json};
+use super::missing;
+use super::text::{Page, clipped, count, counted, number, percent, say_lines};
 use crate::analysis::views::events::{EventCounts, is_wanted};
 use crate::analysis::views::exceptions::{Exceptions, Group};
 use crate::analysis::{ListedEvent, Options};
@@ -63,6 +65,7 @@ impl Shown for Exceptions<'_> {
     }
 }
 
+/// One event of `--list`.
 #[derive(Serialize)]
 struct Listed<'a> {
     seconds: f64,
@@ -81,7 +84,7 @@ struct Listed<'a> {
 }
 
 impl<'a> Listed<'a> {
-    fn new(ListedEvent { event, event_type, tid, time }: &ListedEvent<'a>) -> Listed<'a> {
+    fn new(ListedEvent { event, event_type, tid, time, .. }: &ListedEvent<'a>) -> Listed<'a> {
         let id = |guid: &Guid| (*guid != Guid::default()).then(|| guid_text(guid));
         let fields = event_type.fields(event.payload);
         Listed {
@@ -108,9 +111,12 @@ impl<'a> Listed<'a> {
 /// Prints events as they are read, so that memory does not grow with them.
 pub fn list(args: &Args, options: &Options) -> anyhow::Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let (mut listed, most, mut outcome, mut wanted_types) = (0, args.top_or(usize::MAX), Ok(()), Vec::new());
+    let most = args.top_or(usize::MAX);
+    let mut listed = 0;
+    let mut outcome = Ok(());
+    let mut wanted_types = Vec::new();
     let mut print = |event: &ListedEvent<'_>| {
-        let (index, event_type) = (event.event.schema_index, event.event_type);
+        let (index, event_type) = (event.type_index, event.event_type);
         wanted_types.resize(wanted_types.len().max(index + 1), None);
         if listed < most
             && *wanted_types[index]
@@ -126,7 +132,7 @@ pub fn list(args: &Args, options: &Options) -> anyhow::Result<()> {
         }
         if outcome.is_err() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    let trace = trace_file::read(&args.file, options, Some(&mut print));
+    let trace = trace_file::read(&args.paths()[0], options, Some(&mut print));
     if outcome.is_err() {
         return trace_file::quietly(outcome);
     }
@@ -140,7 +146,11 @@ pub fn list(args: &Args, options: &Options) -> anyhow::Result<()> {
         closing.push(b'\n');
     }
     trace_file::quietly(out.write_all(&closing).and_then(|()| out.flush()))?;
-    envelope.warnings.iter().filter(|_| !args.json).for_each(|warning| say(&format!("warning: {warning}")));
-    missing::EVENTS.lines().filter(|_| listed == 0).for_each(say);
+    for warning in envelope.warnings.iter().filter(|_| !args.json) {
+        say(&format!("warning: {warning}"));
+    }
+    if listed == 0 {
+        say_lines(missing::EVENTS);
+    }
     Ok(())
 }

@@ -1,12 +1,15 @@
 //! The gc and alloc views.
 
+use super::document::Shown;
+use super::missing;
 use super::text::{Page, clipped, count, counted, megabytes, number, percent};
-use super::{Shown, missing};
 use crate::analysis::views::alloc::{Allocations, Heap};
 use crate::analysis::views::gc::{Gcs, ProcessGcs};
 use crate::dotnet::clr_events::GcKind;
 
 const METHOD_WIDTH: usize = 70;
+const ESTIMATE: &str = "The rows are estimates: each 100 KB goes to the object that completed it, which can overstate a \
+    type many times. .NET 10 samples without that bias.";
 
 impl Shown for Gcs<'_> {
     fn missing(&self) -> Option<&'static str> {
@@ -14,7 +17,9 @@ impl Shown for Gcs<'_> {
     }
 
     fn write(&self, page: &mut Page<'_>) {
-        self.processes.iter().for_each(|process| write_gcs(page, process));
+        for process in &self.processes {
+            write_gcs(page, process);
+        }
     }
 }
 
@@ -79,6 +84,9 @@ impl Shown for Allocations<'_> {
             page.gap();
             page.line(format!("{title}: {}", megabytes(heap.bytes as f64)));
             write_heap(page, heap);
+        }
+        if self.is_estimate {
+            page.last_line = Some(ESTIMATE.to_owned());
         }
     }
 }

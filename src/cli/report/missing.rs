@@ -14,3 +14,9 @@ pub const COUNTERS: &str = "there are no counter values in this trace, or in the
     fix: record for a few seconds with --counters System.Runtime";
 pub const EVENTS: &str = "there are no such events in this trace, or in the chosen part of it\n\
     fix: run the events view without --event to see their names";
+pub const COMPILATIONS: &str = "no method was compiled in this trace, or in the chosen part of it\n\
+    fix: record the start-up, with `ucollect -- dotnet App.dll`";
+pub const LINES: &str = "this trace has no source lines for that method\n\
+    fix: record with --inlines, with the PDB beside its assembly, or with debug information for native code";
+pub const COSTS: &str = "there is nothing that this view could divide, in this trace or in its baseline\n\
+    fix: record with cpu-sampling for cpu, gc-verbose for alloc, and thread-time for blocked";

@@ -1,10 +1,13 @@
 //! The summary, on one screen.
 
-use super::text::{Page, clipped, count, counted, number, whole_percent};
-use super::{Shown, blocked, missing};
+use serde::Serialize;
+
+use super::document::{Report, Shown};
+use super::missing;
+use super::text::{Page, clipped, count, counted, whole_percent};
 use crate::analysis::SampleKind;
-use crate::analysis::views::summary::{Busy, Finding, FindingKind, Share, Summary};
-use crate::cli::trace_file::{display_name, is_standard_stream};
+use crate::analysis::findings::{Finding, advice, findings};
+use crate::analysis::views::summary::{Busy, Share, Summary, summary};
 
 /// Processes with less of the samples get one line, not tables.
 const DETAIL_PERCENT: f64 = 15.0;
@@ -12,58 +15,94 @@ const MOST_DETAILED: usize = 2;
 const MOST_FINDINGS: usize = 5;
 const NAME_WIDTH: usize = 48;
 
-impl Shown for Summary<'_> {
+/// The summary view.
+#[derive(Serialize)]
+pub struct FirstScreen<'a> {
+    #[serde(flatten)]
+    summary: Summary<'a>,
+    findings: Vec<Finding<'a>>,
+    /// What to record or to run, where the trace cannot answer.
+    advice: Vec<String>,
+}
+
+impl<'a> FirstScreen<'a> {
+    pub fn new(report: &'a Report<'_>, top: usize) -> FirstScreen<'a> {
+        let findings = findings(report.trace, &report.command);
+        let advice = advice(report.trace, &findings, &report.command);
+        FirstScreen { summary: summary(report.trace, top), findings, advice }
+    }
+}
+
+impl Shown for FirstScreen<'_> {
     fn missing(&self) -> Option<&'static str> {
         None
     }
 
     fn write(&self, page: &mut Page<'_>) {
-        let (name, length) = (display_name(page.file), page.length());
-        if self.samples == 0 {
-            page.line(format!("{name}: {length}, {}", counted(page.trace.event_counts.values().sum::<u64>(), "event")));
-            missing::SAMPLES.lines().filter(|_| page.trace.waits.is_empty()).for_each(|line| page.line(line));
-        } else {
-            page.line(format!(
-                "{name}: {length}, {}, {}",
-                counted(self.samples, "sample"),
-                page.sampled_time(self.sampled_seconds)
-            ));
-        }
-
-        let leading = self.processes.iter().take(MOST_DETAILED).enumerate();
-        let detailed = leading.filter(|(rank, process)| *rank == 0 || process.percent >= DETAIL_PERCENT).count();
-        for process in &self.processes[..detailed] {
-            // Two processes share the rows that one would have.
-            let rows = process.own_code.len().max(process.hottest.len());
-            write_process(page, process, if detailed > 1 && rows > 4 { rows - 2 } else { rows });
-        }
-        let others = self.processes[detailed..].iter().map(|process| {
-            let busiest = process.own_code.first().or(process.hottest.first()).map_or("", |share| &share.name);
-            [whole_percent(process.percent), label(process), clipped(busiest, NAME_WIDTH).into_owned()]
-        });
-        let unlisted = self.process_count - self.processes.len();
-        let title =
-            if unlisted > 0 { format!("other processes ({} more)", count(unlisted)) } else { "other processes".into() };
-        page.table(["", &title, "mostly in"], 1, others);
-
-        if !self.findings.is_empty() {
+        write_heading(page, &self.summary);
+        write_findings(page, &self.findings);
+        write_processes(page, &self.summary);
+        if !self.advice.is_empty() {
             page.gap();
         }
-        for finding in self.findings.iter().take(MOST_FINDINGS) {
-            describe(finding, self.process_count > 1 || self.samples == 0).for_each(|line| page.line(line));
-        }
-        if self.findings.len() > MOST_FINDINGS {
-            page.line(format!("{} more like these are in --json", self.findings.len() - MOST_FINDINGS));
+        for sentence in &self.advice {
+            page.line(sentence);
         }
         page.last_line = Some(next_steps(page));
     }
 }
 
+fn write_heading(page: &mut Page<'_>, summary: &Summary<'_>) {
+    let (title, length) = (page.title, page.length());
+    if summary.samples > 0 {
+        let (samples, time) = (counted(summary.samples, "sample"), page.sampled_time(summary.sampled_seconds));
+        page.line(format!("{title}: {length}, {samples}, {time}"));
+    } else {
+        page.line(format!("{title}: {length}, {}", counted(page.trace.event_counts.values().sum::<u64>(), "event")));
+        if page.trace.waits.is_empty() {
+            page.paragraph(missing::SAMPLES);
+        }
+    }
+}
+
+fn write_findings(page: &mut Page<'_>, findings: &[Finding<'_>]) {
+    if !findings.is_empty() {
+        page.gap();
+    }
+    for (finding, number) in findings.iter().take(MOST_FINDINGS).zip(1..) {
+        page.line(format!("{number}. {}", finding.text));
+        page.line(format!("   Next: {}", finding.next));
+    }
+    if findings.len() > MOST_FINDINGS {
+        page.line(format!("{} more like these are in --json", findings.len() - MOST_FINDINGS));
+    }
+}
+
+fn write_processes(page: &mut Page<'_>, summary: &Summary<'_>) {
+    let leading = summary.processes.iter().take(MOST_DETAILED).enumerate();
+    let detailed = leading.filter(|(rank, process)| *rank == 0 || process.percent >= DETAIL_PERCENT).count();
+    for process in &summary.processes[..detailed] {
+        // Two processes share the rows that one would have.
+        let rows = process.own_code.len().max(process.hottest.len());
+        write_process(page, process, if detailed > 1 && rows > 4 { rows - 2 } else { rows });
+    }
+    let others = summary.processes[detailed..].iter().map(|process| {
+        let busiest = process.own_code.first().or(process.hottest.first()).map_or("", |share| &share.name);
+        [whole_percent(process.percent), label(process), clipped(busiest, NAME_WIDTH).into_owned()]
+    });
+    let title = match summary.process_count - summary.processes.len() {
+        0 => "other processes".to_owned(),
+        unlisted => format!("other processes ({} more)", count(unlisted)),
+    };
+    page.table(["", &title, "mostly in"], 1, others);
+}
+
 fn label(process: &Busy<'_>) -> String {
     let name = clipped(process.name, NAME_WIDTH);
+    let on_host = if process.host.is_empty() { String::new() } else { format!(" on {}", process.host) };
     match (&process.pids[..], process.container) {
-        ([pid], "") => format!("{name} ({pid})"),
-        ([pid], container) => format!("{name} ({pid}, container {container:.12})"),
+        ([pid], "") => format!("{name} ({pid}){on_host}"),
+        ([pid], container) => format!("{name} ({pid}, container {container:.12}){on_host}"),
         (pids, _) => format!("{name} ({})", counted(pids.len(), "process")),
     }
 }
@@ -105,45 +144,8 @@ fn write_process(page: &mut Page<'_>, process: &Busy<'_>, rows: usize) {
             cell(&process.hottest, row).unwrap_or_default(),
         ]
     });
-    page.table([&format!("{:40}", "own code, with what it calls"), "hottest functions"], 0, rows);
-}
-
-fn describe(finding: &Finding<'_>, names_process: bool) -> impl Iterator<Item = String> {
-    let mut second_line = None;
-    let short = |name| clipped(name, NAME_WIDTH);
-    let (topic, text) = match &finding.what {
-        FindingKind::Gc { collections, pause_percent_of_trace, longest_pause_ms, commonest_reason } => (
-            "GC",
-            format!(
-                "paused {} of the time by {}, mostly {commonest_reason}; the longest took {} ms",
-                whole_percent(*pause_percent_of_trace),
-                counted(*collections, "collection"),
-                number(*longest_pause_ms)
-            ),
-        ),
-        FindingKind::Exceptions { per_second, commonest_type, method, .. } => {
-            let type_name = commonest_type.rsplit('.').next().unwrap_or(commonest_type);
-            (
-                "Exceptions",
-                format!("{} a second, mostly {} in {}", number(*per_second), short(type_name), short(method)),
-            )
-        }
-        FindingKind::Contention { count, seconds, method } => (
-            "Locks",
-            format!("{} s in {}, mostly in {}", number(*seconds), counted(*count, "contention"), short(method)),
-        ),
-        FindingKind::Blocked { wait, seconds, method } => {
-            ("Blocked", format!("{} thread s in {} ({})", number(*seconds), short(method), wait.label()))
-        }
-        FindingKind::Starvation(starvation) => {
-            let [cause, place] = blocked::describe_starvation(starvation);
-            second_line = Some(place);
-            ("Thread pool", cause)
-        }
-    };
-    let process =
-        if names_process { format!(" in {} ({})", short(finding.process), finding.pid) } else { String::new() };
-    std::iter::once(format!("{topic}{process}: {text}")).chain(second_line)
+    let title = if process.lacks_own_code { "libraries, with what they call" } else { "own code, with what it calls" };
+    page.table([&format!("{title:40}"), "hottest functions"], 0, rows);
 }
 
 /// The views that have something to show.
@@ -156,9 +158,9 @@ fn next_steps(page: &Page<'_>) -> String {
         ("exceptions", !trace.exceptions.is_empty()),
         ("blocked", !trace.waits.is_empty() || !trace.contentions.is_empty()),
         ("counters", trace.selected_processes().any(|process| !process.counters.is_empty())),
+        ("jit", trace.selected_processes().any(|process| process.jit.total.compiled.count > 0)),
         ("events", true),
     ];
     let names: Vec<_> = views.iter().filter(|(_, has_data)| *has_data).map(|(name, _)| *name).collect();
-    let file = if is_standard_stream(page.file) { "FILE".into() } else { page.file.display().to_string() };
-    format!("More: ucollect report {file} {}", names.join("|"))
+    format!("More: {} {}", page.command, names.join("|"))
 }

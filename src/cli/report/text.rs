@@ -1,36 +1,39 @@
-//! Builds a report's lines, and spells its numbers.
+//! Builds a report's lines.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
-use std::path::Path;
 
+pub use crate::analysis::words::{clipped, count, counted, megabytes, number, percent, whole_percent};
 use crate::analysis::{SampleKind, Trace};
 use crate::cli::columns;
-use crate::model::{grouped, plural, printable};
+use crate::model::printable;
 
 const MOST_NOTES: usize = 2;
 const MAX_CELL_WIDTH: usize = 2000;
 
+/// Paragraphs and tables.
+#[derive(Default)]
+pub struct Lines(Vec<String>);
+
+/// The text of one view of a trace.
 pub struct Page<'a> {
     pub trace: &'a Trace,
-    pub file: &'a Path,
-    lines: Vec<String>,
+    /// What the trace is called in a heading.
+    pub title: &'a str,
+    /// `ucollect report FILE`, as it can be typed.
+    pub command: &'a str,
+    pub lines: Lines,
     /// Follows the warnings.
     pub last_line: Option<String>,
 }
 
-impl<'a> Page<'a> {
-    pub fn new(trace: &'a Trace, file: &'a Path) -> Page<'a> {
-        Page { trace, file, lines: Vec::new(), last_line: None }
-    }
-
+impl Lines {
     pub fn line(&mut self, text: impl Into<String>) {
-        self.lines.push(text.into());
+        self.0.push(text.into());
     }
 
-    /// A blank line, unless the page is empty.
+    /// A blank line, unless there is nothing above it.
     pub fn gap(&mut self) {
-        if self.lines.last().is_some_and(|line| !line.is_empty()) {
+        if self.0.last().is_some_and(|line| !line.is_empty()) {
             self.line("");
         }
     }
@@ -46,9 +49,45 @@ impl<'a> Page<'a> {
         let rows: Vec<_> = rows.map(|row| row.map(|cell| clipped(&cell, MAX_CELL_WIDTH).into_owned())).collect();
         if rows.len() > 1 {
             self.gap();
-            self.lines
-                .extend(columns::align(&rows, &Vec::from_iter(0..numeric)).iter().map(|line| format!("  {line}")));
+            self.0.extend(columns::align(&rows, &Vec::from_iter(0..numeric)).iter().map(|line| format!("  {line}")));
         }
+    }
+
+    pub fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        for line in &self.0 {
+            writeln!(out, "{}", printable(line))?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Page<'a> {
+    pub fn new(trace: &'a Trace, title: &'a str, command: &'a str) -> Page<'a> {
+        Page { trace, title, command, lines: Lines::default(), last_line: None }
+    }
+
+    pub fn line(&mut self, text: impl Into<String>) {
+        self.lines.line(text);
+    }
+
+    /// A message of ours that has several lines. A line break in a name must not be taken for one.
+    pub fn paragraph(&mut self, text: &str) {
+        for line in text.lines() {
+            self.line(line);
+        }
+    }
+
+    pub fn gap(&mut self) {
+        self.lines.gap();
+    }
+
+    pub fn table<const N: usize>(
+        &mut self,
+        head: [&str; N],
+        numeric: usize,
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        self.lines.table(head, numeric, rows);
     }
 
     /// `25.1 CPU s`.
@@ -70,56 +109,14 @@ impl<'a> Page<'a> {
         if !closing.is_empty() {
             self.gap();
         }
-        self.lines.extend(closing);
-        self.lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
+        self.lines.0.extend(closing);
+        self.lines.print(out)
     }
 }
 
-pub fn count(value: impl TryInto<u64>) -> String {
-    grouped(value.try_into().unwrap_or(u64::MAX))
-}
-
-/// `1 thread`, `2 threads`.
-pub fn counted(value: impl TryInto<u64>, noun: &str) -> String {
-    let ending = if noun.ends_with('s') { "es" } else { "s" };
-    plural(value.try_into().unwrap_or(u64::MAX), noun, &format!("{noun}{ending}"))
-}
-
-/// Three significant digits, and every digit before the point.
-pub fn number(value: f64) -> String {
-    let sign = if value < 0.0 { "-" } else { "" };
-    match value.abs() {
-        size if size >= 1e18 || !size.is_finite() => format!("{value:.2e}"),
-        size if size >= 99.95 || size.fract() == 0.0 => format!("{sign}{}", grouped(size.round() as u64)),
-        size => format!("{value:.*}", (2.0 - size.log10().floor()).clamp(0.0, 6.0) as usize),
+/// Prints a message of several lines on stderr.
+pub fn say_lines(text: &str) {
+    for line in text.lines() {
+        crate::cli::say(line);
     }
-}
-
-pub fn percent(value: f64) -> String {
-    format!("{value:.1}%")
-}
-
-pub fn whole_percent(value: f64) -> String {
-    if value > 0.0 && value < 0.5 { "<1%".into() } else { format!("{value:.0}%") }
-}
-
-pub fn megabytes(bytes: f64) -> String {
-    format!("{} MB", number(bytes / 1e6))
-}
-
-/// Cuts out the middle, since both ends of a long name tell something.
-pub fn clipped(text: &str, width: usize) -> Cow<'_, str> {
-    let length = text.chars().count();
-    if length <= width {
-        return text.into();
-    }
-    let head = width / 2;
-    text.chars().take(head).chain(['…']).chain(text.chars().skip(length + head + 1 - width)).collect()
-}
-
-#[test]
-fn numbers_are_short_but_keep_their_size() {
-    let shown = [0.0, 12.0, 0.012_345, 25.149, 99.96, -1234.5, 1e300].map(number);
-    assert_eq!(shown, ["0", "12", "0.0123", "25.1", "100", "-1,235", "1.00e300"]);
-    assert_eq!([clipped("abcdef", 6), clipped("abcdefg", 6)], ["abcdef", "abc…fg"]);
 }

@@ -1,90 +1,16 @@
-//! Traces written row by row, for the cases that a real recording shows only by chance.
+//! Names, processes and waits, as the loader works them out.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
-use crate::analysis::views::{self, cpu::Direction};
+use super::script::{MS, PID, Script};
+use crate::analysis::fuzz::fuzz;
+use crate::analysis::views::tree::{Direction, Weight};
+use crate::analysis::{Filter, Options, Trace, WaitKind, views};
 use crate::dotnet::CLR_PROVIDER;
-use crate::model::{EventSchema, Pid, Tid, Timestamp};
-use crate::nettrace::writer::{self, Encoder, put_varint};
-
-const MS: u64 = 1_000_000;
-const PID: u32 = 7;
-
-struct Script {
-    encoder: Encoder,
-    time: u64,
-    next_address: u64,
-}
-
-fn payload(numbers: &[u64], text: &str) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    numbers.iter().for_each(|&number| put_varint(&mut bytes, number));
-    [&bytes[..], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat()
-}
-
-impl Script {
-    fn new() -> Script {
-        let header = writer::Header { start: Timestamp(0), wall_time: UNIX_EPOCH, keys: Vec::new() };
-        let mut script = Script { encoder: Encoder::new(&header), time: 0, next_address: 1 << 32 };
-        script.system(EXISTING_PROCESS, &[1], "shop");
-        script
-    }
-
-    fn row(&mut self, (provider, id, name): (&str, u32, &str), tid: u32, leaf_first: &[u64], payload: &[u8]) {
-        let schema = EventSchema { provider: provider.into(), id, name: name.into(), ..EventSchema::default() };
-        let row = writer::Row {
-            schema: self.encoder.define_schema(&schema).unwrap(),
-            time: Timestamp(self.time),
-            thread: self.encoder.define_thread(Pid(PID), Tid(tid), ""),
-            cpu: 0,
-            stack: self.encoder.define_stack(leaf_first.iter().copied()),
-        };
-        self.encoder.write(row, None, payload);
-    }
-
-    fn system(&mut self, id: u32, numbers: &[u64], text: &str) {
-        self.row((UNIVERSAL_SYSTEM, id, ""), PID, &[], &payload(numbers, text));
-    }
-
-    fn sample(&mut self, leaf_first: &[u64]) {
-        self.time += MS;
-        self.row((UNIVERSAL_EVENTS, 1, CPU), PID, leaf_first, &[1]);
-    }
-
-    fn wait(&mut self, tid: u32, leaf_first: &[u64], [length, runnable, count]: [u64; 3]) {
-        self.row((UNIVERSAL_EVENTS, 2, CSWITCH), tid, leaf_first, &payload(&[length, runnable, count], ""));
-    }
-
-    /// Defines frames that are given root first as `module!name`, and returns their stack.
-    fn stack(&mut self, frames: &[&str]) -> Vec<u64> {
-        let define = |frame: &&str| {
-            let ((module, name), start) = (frame.split_once('!').unwrap(), self.next_address);
-            self.next_address += 0x100;
-            self.system(PROCESS_MAPPING, &[start, start, start + 0x100, 0], module);
-            if !name.is_empty() {
-                self.system(PROCESS_SYMBOL, &[start, start, start, start + 0xff], name);
-            }
-            start
-        };
-        frames.iter().rev().map(define).collect()
-    }
-
-    fn bytes(mut self) -> Vec<u8> {
-        self.time += MS;
-        self.row(("Clock", 1, "End"), PID, &[], &[]);
-        [self.encoder.take_batch(), vec![0; 4]].concat()
-    }
-
-    fn load(self, options: &Options) -> Trace {
-        let trace = load(&self.bytes()[..], options, None).unwrap();
-        assert_eq!(views::warnings::warnings(&trace), [""; 0]);
-        trace
-    }
-}
+use crate::nettrace::vocabulary::*;
 
 /// Each sampled stack, root first, with its count.
 fn folded(trace: &Trace) -> Vec<String> {
@@ -159,7 +85,7 @@ fn recursion_counts_once() {
     let rows: Vec<_> = functions.iter().map(|row| (row.name, row.inclusive_samples, row.exclusive_samples)).collect();
     assert_eq!(rows, [("main", 3, 1), ("walk", 2, 1), ("leaf", 1, 1)]);
     let tree = |direction| {
-        let rows = views::cpu::relatives(&trace, "WALK", direction, 9).unwrap().tree;
+        let rows = views::tree::relatives(&trace, Weight::Samples, "WALK", direction, 9).unwrap().tree;
         rows.iter().map(|row| (row.depth, row.function.name, row.function.inclusive_samples)).collect::<Vec<_>>()
     };
     assert_eq!(tree(Direction::Callers), [(0, "walk", 2), (1, "walk", 2), (2, "main", 2)]);
@@ -179,7 +105,7 @@ fn a_wait_is_split_from_its_run_queue_time_and_cut_to_the_window() {
     script.wait(8, &stack, [10_000 * MS, 1000 * MS, 1]);
     script.wait(9, &stack, [5 * MS, 0, 50]);
     let filter = Filter { from: Some(Duration::from_secs(4)), ..Filter::default() };
-    let trace = script.load(&Options { filter, has_timeline: true, is_raw: false });
+    let trace = script.load(&Options { filter, has_timeline: true, ..Options::default() });
     assert_eq!(waits_by_kind(&trace), [(WaitKind::Sleep, 5.005, 51), (WaitKind::RunQueue, 1.0, 1)]);
 }
 
@@ -189,7 +115,9 @@ fn a_gc_explains_the_waits_that_it_causes_and_the_samples_of_its_thread() {
     let stack = script.stack(&["Shop.dll!Cart.Add()", "libcoreclr.so!"]);
     script.sample(&stack);
     script.row((CLR_PROVIDER, 9, ""), PID, &[], &[1, 0, 0, 0]);
-    (0..3).for_each(|_| script.sample(&stack));
+    for _ in 0..3 {
+        script.sample(&stack);
+    }
     script.row((CLR_PROVIDER, 3, ""), PID, &[], &[]);
     script.wait(8, &stack, [2 * MS, 0, 1]);
     script.wait(9, &stack, [4 * MS, 0, 1]);
@@ -205,9 +133,11 @@ fn a_gc_explains_the_waits_that_it_causes_and_the_samples_of_its_thread() {
 fn totals_do_not_grow_with_the_number_of_samples() {
     let mut script = Script::new();
     let stack = script.stack(&["shop!main"]);
-    (0..20_000).for_each(|_| script.sample(&stack));
+    for _ in 0..20_000 {
+        script.sample(&stack);
+    }
     let trace = script.load(&Options { has_timeline: true, ..Options::default() });
-    assert!(trace.samples.len() as u64 <= MAX_SLICES);
+    assert!(trace.samples.len() <= 256);
     assert_eq!(trace.samples.iter().map(|row| row.total.count).sum::<u64>(), 20_000);
 }
 

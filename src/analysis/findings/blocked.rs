@@ -1,0 +1,35 @@
+//! A method waits long in a way that no program wants.
+
+use serde_json::json;
+
+use super::finding::{Finding, Rank};
+use super::subject::{Subject, brief};
+use crate::analysis::figures::{ranked, seconds};
+use crate::analysis::waiting::WaitKind;
+use crate::analysis::words::number;
+
+pub const KIND: &str = "blocked";
+/// As a share of the trace's length.
+const NOTABLE: f64 = 0.05;
+
+pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
+    // Every program sleeps and waits for input.
+    let is_unwanted = |kind| matches!(kind, WaitKind::Lock | WaitKind::SyncOverAsync | WaitKind::RunQueue);
+    let unwanted = subject.waits.iter().copied().filter(|row| is_unwanted(row.detail.kind) && row.site.own.is_some());
+    let Some(&((wait, own), total)) = ranked(unwanted, |row| (row.detail.kind, row.site.own)).first() else {
+        return Vec::new();
+    };
+    let impact = subject.share_of_trace(total.amount);
+    if impact < NOTABLE {
+        return Vec::new();
+    }
+    let (seconds, method) = (seconds(total.amount), subject.method(own));
+    let what = match wait {
+        WaitKind::Lock => "a lock",
+        WaitKind::SyncOverAsync => "a task (sync-over-async)",
+        _ => "a free CPU",
+    };
+    let text = format!("waited {} thread s for {what} in {}", number(seconds), brief(method));
+    let fields = json!({ "wait": wait, "seconds": seconds, "method": method });
+    vec![Finding { impact, ..subject.finding(KIND, Rank::Symptom, &text, subject.report("blocked"), fields) }]
+}

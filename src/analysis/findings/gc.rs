@@ -1,0 +1,35 @@
+//! GC pauses take a notable share of the time, or one is long.
+
+use serde_json::json;
+
+use super::finding::{Finding, Rank};
+use super::subject::Subject;
+use crate::analysis::views::gc::of_process;
+use crate::analysis::words::{counted, number, whole_percent};
+
+const NOTABLE_PERCENT: f64 = 2.0;
+const NOTABLE_PAUSE_MS: f64 = 50.0;
+
+pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
+    let Some(gcs) = of_process(subject.trace, subject.process, 0) else { return Vec::new() };
+    if gcs.pause_percent_of_trace < NOTABLE_PERCENT && gcs.longest_pause_ms < NOTABLE_PAUSE_MS {
+        return Vec::new();
+    }
+    let reason = gcs.reasons.first().map_or("", |reason| reason.reason);
+    let text = format!(
+        "was paused {} of the time by {}, mostly for {reason}, and the longest took {} ms",
+        whole_percent(gcs.pause_percent_of_trace),
+        counted(gcs.collections, "GC"),
+        number(gcs.longest_pause_ms)
+    );
+    let fields = json!({
+        "collections": gcs.collections,
+        "pause_percent_of_trace": gcs.pause_percent_of_trace,
+        "longest_pause_ms": gcs.longest_pause_ms,
+        "commonest_reason": reason,
+    });
+    let has_allocations = subject.trace.allocations.iter().any(|row| row.site.process as usize == subject.index);
+    let next = subject.report(if has_allocations && reason.starts_with("Alloc") { "alloc" } else { "gc" });
+    let impact = gcs.pause_percent_of_trace / 100.0;
+    vec![Finding { impact, ..subject.finding("gc", Rank::Cause, &text, next, fields) }]
+}

@@ -1,0 +1,156 @@
+//! A process's managed heap, or its native memory, keeps growing.
+
+use serde_json::json;
+
+use super::finding::{Finding, Rank};
+use super::subject::Subject;
+use super::trend::{Point, Rise, steady_rise};
+use crate::analysis::figures::{ratio, seconds};
+use crate::analysis::gc::Collection;
+use crate::analysis::trace::Process;
+use crate::analysis::words::{counted, megabytes, number};
+
+const LEAST_SECONDS: f64 = 8.0;
+/// A process that starts in the trace fills its caches first.
+const WARM_UP_SECONDS: f64 = 10.0;
+const LEAST_MANAGED_BYTES: f64 = 8e6;
+/// The JIT and the C library's heaps add several megabytes under any new load.
+const LEAST_NATIVE_BYTES: f64 = 16e6;
+/// As shares of the size at the start. Where no full GC has shown the growth to be alive, more is asked.
+const LEAST_SHARE: f64 = 0.02;
+const LEAST_UNPROVEN_SHARE: f64 = 0.2;
+/// A limit that is nearer than this puts the finding first.
+const SOON_MINUTES: f64 = 60.0;
+
+pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
+    let process = subject.process;
+    // A compiler grows too, and gives it all back when it is done.
+    let was_killed = process.ending.is_some_and(|ending| ending.exit.is_crash());
+    if process.exited.is_some() && !was_killed && !process.is_dotnet && !subject.is_alone {
+        return Vec::new();
+    }
+    let managed = managed_rise(subject);
+    let managed_bytes = managed.map_or(0.0, |rise| rise.bytes());
+    // A growing heap takes some native memory with it, for the GC's tables.
+    let native = native_rise(subject).filter(|rise| rise.bytes() > managed_bytes / 2.0);
+    let rises = [("managed", managed), ("native", native)];
+    rises.into_iter().filter_map(|(memory, rise)| Some(describe(subject, memory, rise?))).collect()
+}
+
+/// Whether its memory keeps growing, of whatever kind.
+pub fn total_rise(subject: &Subject<'_>) -> Option<Rise> {
+    let rows = subject.process.vitals.memory.iter();
+    notable_rise(subject, rows.map(|&(time, memory)| (time, memory.anonymous_bytes as f64)), LEAST_NATIVE_BYTES)
+}
+
+fn whole_gcs<'a>(subject: &Subject<'a>) -> impl Iterator<Item = (&'a Collection, u64, u64)> {
+    let (trace, gcs) = (subject.trace, subject.process.gc.collections.iter());
+    let measured = gcs.filter_map(|gc| gc.heap_after.map(|(time, bytes)| (gc, time, bytes)));
+    measured.filter(|&(_, time, _)| trace.chosen.contains(time))
+}
+
+fn full_gcs(subject: &Subject<'_>, rise: &Rise) -> usize {
+    whole_gcs(subject).filter(|&(gc, time, _)| gc.generation == 2 && seconds(time) > rise.from.time).count()
+}
+
+fn managed_rise(subject: &Subject<'_>) -> Option<Rise> {
+    let sizes = whole_gcs(subject).map(|(_, time, bytes)| (time, bytes as f64));
+    let rise = notable_rise(subject, sizes, LEAST_MANAGED_BYTES)?;
+    let is_large = full_gcs(subject, &rise) > 0 || rise.bytes() >= LEAST_UNPROVEN_SHARE * rise.from.bytes;
+    // When the GCs stop, so has the allocating.
+    let end = seconds(subject.process.exited.unwrap_or(u64::MAX).min(subject.trace.window.end));
+    let interval = rise.seconds() / whole_gcs(subject).count() as f64;
+    let goes_on = end - rise.to.time <= (rise.seconds() / 4.0).max(2.0 * interval);
+    (is_large && goes_on).then_some(rise)
+}
+
+fn native_rise(subject: &Subject<'_>) -> Option<Rise> {
+    let process = subject.process;
+    let rows = &process.vitals.memory;
+    if !process.is_dotnet {
+        return total_rise(subject);
+    }
+    let beside_heap = rows
+        .iter()
+        .filter_map(|&(time, memory)| Some((time, memory.anonymous_bytes as f64 - managed_bytes(&memory)? as f64)));
+    let beside_heap: Vec<_> = beside_heap.collect();
+    // The GC can give back memory that it never touched, which would look like growth beside it.
+    total_rise(subject)?;
+    if beside_heap.is_empty() {
+        notable_rise(subject, beside_largest_heap(process).into_iter(), LEAST_NATIVE_BYTES)
+    } else {
+        notable_rise(subject, beside_heap.into_iter(), LEAST_NATIVE_BYTES)
+    }
+}
+
+fn managed_bytes(_: &crate::nettrace::vitals::MemoryUse) -> Option<u64> {
+    None
+}
+
+/// Where the GC's share was not recorded: at each GC, the memory beyond the largest size that the heap has had.
+fn beside_largest_heap(process: &Process) -> Vec<(u64, f64)> {
+    let rows = &process.vitals.memory;
+    let mut largest = 0;
+    let mut points = Vec::new();
+    for gc in &process.gc.collections {
+        let Some(before) = gc.heap_before() else { continue };
+        largest = largest.max(before);
+        // Between a GC and the next row, the heap only fills what it has just freed.
+        if let Some((_, memory)) = rows.get(rows.partition_point(|&(time, _)| time < gc.start)) {
+            points.push((gc.start, memory.anonymous_bytes as f64 - largest as f64));
+        }
+    }
+    points
+}
+
+fn notable_rise(subject: &Subject<'_>, sizes: impl Iterator<Item = (u64, f64)>, least_bytes: f64) -> Option<Rise> {
+    let warm = subject.process.created.map_or(0.0, |time| seconds(time) + WARM_UP_SECONDS);
+    let points = sizes.map(|(time, bytes)| Point { time: seconds(time), bytes });
+    let mut points: Vec<_> = points.filter(|point| point.time >= warm).collect();
+    points.sort_by(|a, b| a.time.total_cmp(&b.time));
+    let rise = steady_rise(&points)?;
+    (rise.seconds() >= LEAST_SECONDS && rise.bytes() >= least_bytes.max(LEAST_SHARE * rise.from.bytes)).then_some(rise)
+}
+
+fn describe<'a>(subject: &Subject<'a>, memory: &'static str, rise: Rise) -> Finding<'a> {
+    let (process, per_minute) = (subject.process, 60.0 * rise.bytes() / rise.seconds());
+    let (what, proof, next) = if memory == "managed" {
+        let proof = match full_gcs(subject, &rise) {
+            0 => ", though no full GC ran that could show it to be alive".to_owned(),
+            count => format!(" and through {}", counted(count, "full GC")),
+        };
+        ("managed heap", proof, heap_command(subject))
+    } else {
+        let proof = if process.is_dotnet { ", outside the managed heap" } else { "" };
+        let faults =
+            format!("sudo ucollect -p {} --perf-events exceptions:page_fault_user --duration 10s", process.pid);
+        ("native memory", proof.to_owned(), faults)
+    };
+    let last = process.vitals.memory.last().filter(|_| process.exited.is_none());
+    let minutes_left =
+        last.and_then(|(_, it)| Some(it.limit_bytes?.saturating_sub(it.anonymous_bytes) as f64 / per_minute));
+    let minutes_left = minutes_left.filter(|&minutes| minutes < SOON_MINUTES);
+    let outlook =
+        minutes_left.map(|minutes| format!("; at that rate it meets its limit in {} min", number(minutes.ceil())));
+    let text = format!(
+        "keeps growing: its {what} gains {} a minute, by {} in {} s{proof}{}",
+        megabytes(per_minute),
+        megabytes(rise.bytes()),
+        number(rise.seconds()),
+        outlook.unwrap_or_default()
+    );
+    let fields = json!({ "memory": memory, "mb_per_minute": ratio(per_minute, 1e6) });
+    let rank = if minutes_left.is_some() { Rank::Limited } else { Rank::Cause };
+    // Above the GC pauses that it brings.
+    let impact = 0.5 + ratio(rise.bytes(), rise.to.bytes.max(rise.bytes())) / 2.0;
+    Finding { impact, ..subject.finding("memory-growth", rank, &text, next, fields) }
+}
+
+/// Two snapshots name what grows, and what holds it.
+fn heap_command(subject: &Subject<'_>) -> String {
+    if subject.process.exited.is_some() {
+        return subject.report(if subject.trace.allocations.is_empty() { "gc" } else { "alloc" });
+    }
+    let snapshot = format!("sudo ucollect heap -p {} -o", subject.process.pid);
+    format!("{snapshot} a.gcdump; sleep 60; {snapshot} b.gcdump; ucollect report b.gcdump --baseline a.gcdump")
+}

@@ -1,0 +1,4 @@
+//! Traces written row by row, for the cases that a real recording shows only by chance.
+
+mod loading;
+pub mod script;
