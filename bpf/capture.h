@@ -18,6 +18,7 @@ struct thread_state {
     __u64 low, high, far_top;
     /* The last answer of `bpf_find_vma`, which fails while any thread is in mmap. */
     __u64 mapping_sp, mapping_end;
+    struct go_thread go;
     __u64 hashes[MAX_CHUNKS];
 };
 
@@ -60,7 +61,20 @@ static struct thread_state blank_thread_state;
 volatile __u32 epoch;
 /* User space sets this while it cannot keep up. */
 volatile bool is_shedding;
-__u64 lost_ring_full, lost_shed;
+
+enum outcome { SENT, RING_FULL, SHED };
+
+struct losses {
+    __u64 ring_full, shed;
+} lost_samples, lost_waits;
+
+static __always_inline void count_loss(struct losses *losses, enum outcome outcome)
+{
+    if (outcome == RING_FULL)
+        __sync_fetch_and_add(&losses->ring_full, 1);
+    else if (outcome == SHED)
+        __sync_fetch_and_add(&losses->shed, 1);
+}
 
 static __always_inline struct message *begin_message(struct identity *who, __u64 now)
 {
@@ -88,15 +102,10 @@ static __always_inline bool note_user_registers(struct header *header, struct ta
     if (task->flags & PF_KTHREAD || !task->mm || !task->mm->end_code)
         return false;
     struct pt_regs *from = (void *)bpf_task_pt_regs(task);
-    __u64 *to = header->registers;
-    to[0] = from->ax, to[1] = from->dx, to[2] = from->cx, to[3] = from->bx;
-    to[4] = from->si, to[5] = from->di, to[6] = from->bp, to[7] = from->sp;
-    to[8] = from->r8, to[9] = from->r9, to[10] = from->r10, to[11] = from->r11;
-    to[12] = from->r12, to[13] = from->r13, to[14] = from->r14, to[15] = from->r15;
-    to[16] = from->ip;
-    if (!to[16])
+    copy_registers(header->registers, from);
+    if (!header->registers[REGISTER_IP])
         return false;
-    bool is_32_bit = *(__u16 *)&from->cs == USER32_CS;
+    bool is_32_bit = runs_32_bit_code(from);
     header->flags |= FLAG_HAS_USER | (is_32_bit ? FLAG_32_BIT : 0);
     return !is_32_bit;
 }
@@ -191,7 +200,7 @@ static long ship_chunk(__u32 index, struct shipment *shipment)
         was_sent = thread->high;
     }
     struct chunk *chunk = read_chunk(shipment, index, address);
-    if (!(header->flags & FLAG_SIGNAL_STACK)) {
+    if (!(header->flags & FLAG_SECOND_STACK)) {
         if (chunk)
             hash = hash_chunk(chunk);
         barrier_var(slot);
@@ -220,36 +229,56 @@ static __always_inline void ship_stack(struct shipment *shipment, struct task_st
 {
     struct header *header = &shipment->message->header;
     struct thread_state *thread = shipment->thread;
-    struct signal_search signal = { task->sas_ss_sp, task->sas_ss_size, header->registers[7], header->registers[6] };
-    if (signal.sp - signal.base < signal.size) {
-        header->flags |= FLAG_SIGNAL_STACK;
-        ship_range(shipment, signal.sp, signal.base + signal.size);
-        send(shipment);
-        header->flags &= ~FLAG_SIGNAL_STACK;
+    __u64 sp = header->registers[REGISTER_SP];
+    struct signal_search signal = { task->sas_ss_sp, task->sas_ss_size, sp, header->registers[REGISTER_FP] };
+    struct span second = {};
+    if (sp - signal.base < signal.size) {
+        second = (struct span){ sp, signal.base + signal.size };
         bpf_loop(256, look_for_signal_context, &signal, 0);
+        sp = signal.sp;
     }
 
-    __u64 sp = signal.sp, top = usual_top(task, sp, MAX_STACK_BYTES);
+    struct go_stacks go = { .current.sp = sp };
+    if (is_go_thread(&thread->go, task, header->registers))
+        find_go_stacks(thread->go.machine, &go);
+    __u64 top = go.current.top;
+    if (go.goroutine.top && !second.top) {
+        /* A second stack is sent whole each time, so it is the smaller of the two. */
+        second = go.goroutine;
+        if (top - sp < second.top - second.sp) {
+            second = go.current;
+            sp = go.goroutine.sp;
+            top = go.goroutine.top;
+        }
+    }
+    if (second.top) {
+        header->flags |= FLAG_SECOND_STACK;
+        ship_range(shipment, second.sp, second.top);
+        send(shipment);
+        header->flags &= ~FLAG_SECOND_STACK;
+    }
+
+    if (!top)
+        top = usual_top(task, sp, MAX_STACK_BYTES);
     if (!top) {
         __u64 end = 0;
         /* Only ever on the current task: on another, unpatched kernels use freed memory. */
-        if (may_find_mapping && !bpf_find_vma(task, sp, note_mapping_end, &end, 0))
-            thread->mapping_sp = sp, thread->mapping_end = end;
-        else if (sp < thread->mapping_end && sp + MAX_STACK_BYTES > thread->mapping_sp)
+        if (may_find_mapping && !bpf_find_vma(task, sp, note_mapping_end, &end, 0)) {
+            thread->mapping_sp = sp;
+            thread->mapping_end = end;
+        } else if (sp < thread->mapping_end && sp + MAX_STACK_BYTES > thread->mapping_sp) {
             end = thread->mapping_end;
+        }
         top = unusual_top(task, sp, signal.fp, end);
     }
     ship_range(shipment, sp, top);
 }
 
-/* Returns whether the whole sample reached the ring. */
-static __always_inline bool capture(void *context, struct task_struct *task, struct identity *who, __u64 now,
-                                    enum kind kind, bool is_in_kernel)
+static __always_inline enum outcome capture(void *context, struct task_struct *task, struct identity *who, __u64 now,
+                                            enum kind kind, bool is_in_kernel)
 {
-    if (is_shedding) {
-        __sync_fetch_and_add(&lost_shed, 1);
-        return false;
-    }
+    if (is_shedding)
+        return SHED;
     __u32 key = task->pid, zero = 0;
     struct thread_state *thread = bpf_map_lookup_elem(&threads, &key);
     if (!thread) {
@@ -258,10 +287,8 @@ static __always_inline bool capture(void *context, struct task_struct *task, str
     }
     struct message *message = begin_message(who, now);
     struct run *run = bpf_map_lookup_elem(&runs, &zero);
-    if (!thread || !message || !run) {
-        __sync_fetch_and_add(&lost_shed, 1);
-        return false;
-    }
+    if (!thread || !message || !run)
+        return SHED;
     struct header *header = &message->header;
     __u32 current_epoch = epoch;
     if (thread->incarnation != incarnation_of(task) || thread->epoch != current_epoch ||
@@ -269,6 +296,7 @@ static __always_inline bool capture(void *context, struct task_struct *task, str
         thread->incarnation = incarnation_of(task);
         thread->epoch = current_epoch;
         thread->low = thread->high = thread->mapping_end = 0;
+        thread->go = (struct go_thread){};
         header->flags = FLAG_FRESH;
     }
     thread->last_time = now;
@@ -292,9 +320,8 @@ static __always_inline bool capture(void *context, struct task_struct *task, str
     header->since = now;
     if (!shipment.has_failed)
         send(&shipment);
-    if (shipment.has_failed) {
-        thread->last_time = 0;
-        __sync_fetch_and_add(&lost_ring_full, 1);
-    }
-    return !shipment.has_failed;
+    if (!shipment.has_failed)
+        return SENT;
+    thread->last_time = 0;
+    return RING_FULL;
 }

@@ -19,16 +19,6 @@ enum { BPF_NOEXIST = 1 };
 #define TASK_RUNNING 0
 #define PF_EXITING 0x4
 #define PF_KTHREAD 0x200000
-#define USER32_CS 0x23
-
-/* Fixed by the x86-64 ABI. */
-struct pt_regs {
-    __u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
-};
-
-struct bpf_perf_event_data {
-    struct pt_regs regs;
-};
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -59,7 +49,13 @@ struct vm_area_struct {
 };
 
 struct thread_struct {
+#ifdef __TARGET_ARCH_arm64
+    struct {
+        unsigned long tp_value;
+    } uw;
+#else
     unsigned long fsbase;
+#endif
 };
 
 struct kernfs_node {

@@ -1,4 +1,4 @@
-/* What the sampler sends to user space. `src/process/message.rs` is the other end. */
+/* What the sampler sends to user space. `src/record/message.rs` is the other end. */
 #pragma once
 
 #define CHUNK_BYTES 1024
@@ -24,8 +24,8 @@ enum flag {
     FLAG_FRESH = 1,
     FLAG_HAS_USER = 2,
     FLAG_32_BIT = 4,
-    /* The chunks are of an alternate signal stack, and hold for the coming sample alone. */
-    FLAG_SIGNAL_STACK = 8,
+    /* The chunks are of a second stack, as a signal handler's, and hold for the coming sample alone. */
+    FLAG_SECOND_STACK = 8,
     /* Of the end of a wait: no stack was sent when it began, so this has what is left of it. */
     FLAG_LATE_STACK = 16,
 };
@@ -46,7 +46,7 @@ struct header {
     __u64 since;
     __u64 runnable_ns;
     /* In DWARF order. */
-    __u64 registers[17];
+    __u64 registers[REGISTER_COUNT];
     /* Each chunk's distance from `low`, in chunks. */
     __u16 chunks[CHUNKS_PER_MESSAGE];
     /* Of a wait: how many it stands for. */
@@ -57,7 +57,7 @@ struct header {
     __u64 far_top;
 };
 
-_Static_assert(sizeof(struct header) == 256, "the chunks must start on a cache line");
+_Static_assert(sizeof(struct header) % 64 == 0, "the chunks must start on a cache line");
 
 struct chunk {
     __u64 words[CHUNK_BYTES / 8];

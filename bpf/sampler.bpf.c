@@ -4,9 +4,15 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
+#if defined(__TARGET_ARCH_x86)
+#include "arch_x86_64.h"
+#elif defined(__TARGET_ARCH_arm64)
+#include "arch_arm64.h"
+#endif
 #include "filter.h"
 #include "message.h"
 #include "stack_range.h"
+#include "go.h"
 #include "capture.h"
 #include "waits.h"
 
@@ -17,8 +23,10 @@ int on_cpu_clock(struct bpf_perf_event_data *context)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct identity who;
-    if (is_wanted(task, &who))
-        capture(context, task, &who, bpf_ktime_get_ns(), KIND_CPU, !(context->regs.cs & 3));
+    if (!is_wanted(task, &who))
+        return 0;
+    enum outcome outcome = capture(context, task, &who, bpf_ktime_get_ns(), KIND_CPU, is_in_kernel(context));
+    count_loss(&lost_samples, outcome);
     return 0;
 }
 

@@ -1,6 +1,7 @@
 /* Finds the live part of a thread's user stack. */
 #pragma once
 
+/* A function may use this much below the stack pointer: x86-64's red zone, or where Go on arm64 keeps its link. */
 #define RED_ZONE 128
 #define MAX_STACK_BYTES (MAX_CHUNKS * CHUNK_BYTES)
 /* A stack that is further than this from a known top is not taken to lie under it. */
@@ -11,10 +12,10 @@
 #define MAX_CHAIN_FRAMES 2048
 
 /* Returns the top of the stack that the kernel or the C library gave this thread, if `sp` is near it.
- * Both glibc and musl put a thread's control block, which fs points at, right above its stack. */
+ * Both glibc and musl put a thread's control block right above its stack. */
 static __always_inline __u64 usual_top(struct task_struct *task, __u64 sp, __u64 reach)
 {
-    __u64 first_thread = BPF_CORE_READ(task, mm, start_stack), control_block = task->thread.fsbase;
+    __u64 first_thread = BPF_CORE_READ(task, mm, start_stack), control_block = thread_pointer(task);
     if (first_thread - sp <= reach)
         return first_thread + 8;
     return control_block - sp <= reach ? control_block : 0;
@@ -59,25 +60,34 @@ static __always_inline __u64 unusual_top(struct task_struct *task, __u64 sp, __u
     return end && end < top ? end : top;
 }
 
-/* The start of the x86-64 `ucontext`, which a signal handler finds above its return address. */
-struct signal_context {
-    __u64 flags, link, stack_base, stack_flags, stack_size, r8_to_r15[8], di, si, bp, bx, dx, ax, cx, sp;
+/* From a stack pointer to the top of its stack. */
+struct span {
+    __u64 sp, top;
 };
 
 struct signal_search {
     __u64 base, size, sp, fp;
 };
 
-/* The context lies under the floating-point state, whose size depends on the CPU; it names its own stack. */
+static __always_inline __u64 user_word(__u64 address)
+{
+    __u64 word = 0;
+    bpf_probe_read_user(&word, sizeof word, (void *)address);
+    return word;
+}
+
+/* The place of a handler's `ucontext` depends on the CPU's floating-point state, but it names its own stack. */
 static long look_for_signal_context(__u32 index, struct signal_search *search)
 {
-    struct signal_context context;
-    __u64 address = ((search->base + search->size) & ~63ULL) - 64 * (index + 8);
+    struct {
+        __u64 flags, link, stack_base, stack_flags, stack_size;
+    } context;
+    __u64 address = signal_context_candidate(search->base + search->size, index);
     if (address < search->base || bpf_probe_read_user(&context, sizeof context, (void *)address))
         return 1;
     if (context.stack_base != search->base || context.stack_size != search->size)
         return 0;
-    search->sp = context.sp;
-    search->fp = context.bp;
+    search->sp = user_word(address + SIGNAL_CONTEXT_SP);
+    search->fp = user_word(address + SIGNAL_CONTEXT_FP);
     return 1;
 }

@@ -20,6 +20,8 @@ struct wait {
     __u64 runnable_since;
     /* Zero if no stack was sent. */
     __u32 weight;
+    /* Why a stack that was due was not sent. */
+    enum outcome outcome;
     __u32 place;
     /* The last place in each slot, and how many of its waits in a row were short. */
     __u32 places[PLACES];
@@ -102,18 +104,20 @@ static __always_inline void begin_wait(void *context, struct task_struct *task, 
     wait->runnable_since = is_preempted || task->__state == TASK_RUNNING ? now : 0;
 
     struct pt_regs *user = (void *)bpf_task_pt_regs(task);
-    __u32 place = (user->sp * 0x9e3779b97f4a7c15ULL) >> 32, slot = place >> 28;
-    if (wait->places[slot] != place)
-        wait->places[slot] = place, wait->streaks[slot] = 0;
+    __u32 place = (stack_pointer(user) * 0x9e3779b97f4a7c15ULL) >> 32, slot = place >> 28;
+    if (wait->places[slot] != place) {
+        wait->places[slot] = place;
+        wait->streaks[slot] = 0;
+    }
     wait->place = slot;
     __u32 stride = wait->streaks[slot] < SHORT_STREAK ? 1 : current_stride(now);
-    if (stride > 1 && bpf_get_prandom_u32() % stride) {
-        wait->weight = 0;
-        if (!has_skipped_waits)
-            has_skipped_waits = true;
-    } else {
-        wait->weight = capture(context, task, &who, now, KIND_WAIT_BEGAN, true) ? stride : 0;
-    }
+    bool is_due = stride == 1 || bpf_get_prandom_u32() % stride == 0;
+    enum outcome outcome = is_due ? capture(context, task, &who, now, KIND_WAIT_BEGAN, true) : SENT;
+    wait->outcome = outcome;
+    wait->weight = is_due && outcome == SENT ? stride : 0;
+    /* If it turns out long, user space fetches the stack, and nothing is lost. */
+    if (!wait->weight && !has_skipped_waits)
+        has_skipped_waits = true;
 }
 
 static __always_inline __u64 note_kernel_stack_of(struct message *message, struct task_struct *task)
@@ -136,8 +140,10 @@ static __always_inline void end_wait(void *context, struct task_struct *task, __
     bool is_long = now - since >= LONG_WAIT_NS;
     __u8 *streak = &wait->streaks[wait->place % PLACES];
     *streak = is_long ? 0 : *streak + (*streak < SHORT_STREAK);
-    if (!is_long && !wait->weight)
+    if (!is_long && !wait->weight) {
+        count_loss(&lost_waits, wait->outcome);
         return;
+    }
 
     struct message *message = begin_message(&wait->who, now);
     if (!message)
@@ -155,7 +161,7 @@ static __always_inline void end_wait(void *context, struct task_struct *task, __
         size = note_kernel_stack_of(message, task);
     }
     if (bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, message, sizeof *header + size))
-        __sync_fetch_and_add(&lost_ring_full, 1);
+        count_loss(&lost_waits, RING_FULL);
 }
 
 /* The iterator can be interrupted, so it does not share the scratch space. One runs at a time. */
@@ -177,13 +183,14 @@ static __always_inline void report_sleeper(struct seq_file *out, struct task_str
     if (!wait->since) {
         wait->who = who;
         wait->weight = 0;
+        wait->outcome = SENT;
         wait->since = bpf_ktime_get_ns();
         wait->runnable_since = task->__state == TASK_RUNNING ? wait->since : 0;
     }
     struct header *header = &sleeper.header;
     *header = (struct header){ .pid = who.pid, .tid = who.tid, .kind = KIND_SLEEPER, .since = wait->since };
     if (note_user_registers(header, task)) {
-        __u64 sp = header->registers[7];
+        __u64 sp = header->registers[REGISTER_SP];
         set_range(header, sp, usual_top(task, sp, LARGEST_STACK) ?: sp + UNKNOWN_TOP_BYTES);
     }
     __u64 size = note_kernel_stack_of((struct message *)&sleeper, task);

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::contents::Contents;
-pub use self::elf::FrameInfo;
+pub use self::elf::{DebugSymbols, FrameInfo};
 use self::elf::{Elf, ElfFile};
 use self::error::{BinaryError, Lazy, Problem, Result};
 use self::managed::Managed;
@@ -58,17 +58,20 @@ pub struct NativeCode {
     pub entry: Option<FileOffset>,
 }
 
+/// Where a binary's bytes come from.
 enum Origin {
     File(Arc<GuardedFile>),
     Bytes(Contents),
 }
 
+/// What a binary has turned out to be.
 struct Layout {
     contents: Contents,
     elf: Option<Elf>,
     managed: Lazy<Managed>,
 }
 
+/// A file of code, which is parsed as far as the questions need.
 pub struct Binary {
     origin: Origin,
     search: DebugSearch,
@@ -119,16 +122,16 @@ impl Binary {
         self.with_managed(at, |managed, _| managed.function(at, info_bytes))
     }
 
-    /// `None` unless this is an ELF file of x86-64 code.
+    /// `None` unless this is an ELF file of 64-bit code for this processor.
     pub fn native_code(&mut self) -> Option<NativeCode> {
         self.with_elf(|elf, _, _| {
             let entry = elf.file.program_entry().and_then(|address| elf.file.offset_of(address)).map(FileOffset);
-            Ok(elf.file.is_x64.then(|| NativeCode { is_go: elf.is_go(), entry }))
+            Ok(elf.file.is_native.then(|| NativeCode { is_go: elf.is_go(), entry }))
         })
     }
 
     pub fn frame_info(&mut self, at: FileOffset) -> Option<FrameInfo> {
-        self.with_elf(|elf, search, _| if elf.file.is_x64 { elf.frame_info(at, search) } else { Ok(None) })
+        self.with_elf(|elf, search, _| elf.frame_info(at, search))
     }
 
     /// Copies bytes of a file that has been asked about before, and returns how many there were.

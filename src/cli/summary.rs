@@ -185,5 +185,6 @@ fn cut_reason(end: StackEnd) -> Option<&'static str> {
         StackEnd::BytesRanOut => Some("where the stack's bytes ran out"),
         StackEnd::NoRule => Some("at code with no unwind rule"),
         StackEnd::DepthLimit => Some("at the depth limit"),
+        StackEnd::MaySkip => Some("where a frame pointer may have led past some frames"),
     }
 }

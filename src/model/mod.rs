@@ -1,6 +1,6 @@
 //! Plain types that every layer shares. Nothing here does I/O.
 
-mod arch;
+pub mod arch;
 mod event;
 mod ids;
 mod loss;
@@ -10,7 +10,7 @@ mod note;
 mod stack;
 mod text;
 
-pub use arch::*;
+pub use arch::{FrameRule, Register, Registers, ReturnAddress};
 pub use event::*;
 pub use ids::*;
 pub use loss::*;

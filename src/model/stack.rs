@@ -8,10 +8,13 @@ pub enum StackEnd {
     BytesRanOut,
     NoRule,
     DepthLimit,
+    /// It reached the root, but by a frame pointer that may have led past some frames.
+    MaySkip,
 }
 
 impl StackEnd {
-    pub const ALL: [StackEnd; 4] = [StackEnd::Root, StackEnd::BytesRanOut, StackEnd::NoRule, StackEnd::DepthLimit];
+    pub const ALL: [StackEnd; 5] =
+        [StackEnd::Root, StackEnd::BytesRanOut, StackEnd::NoRule, StackEnd::DepthLimit, StackEnd::MaySkip];
 
     /// The name of its count in a trace.
     pub fn key(self) -> &'static str {
@@ -20,6 +23,7 @@ impl StackEnd {
             StackEnd::BytesRanOut => "stacks.cut.bytes_ran_out",
             StackEnd::NoRule => "stacks.cut.no_rule",
             StackEnd::DepthLimit => "stacks.cut.depth_limit",
+            StackEnd::MaySkip => "stacks.may_skip",
         }
     }
 
@@ -30,6 +34,7 @@ impl StackEnd {
             StackEnd::BytesRanOut => Some("[stack cut: bytes ran out]"),
             StackEnd::NoRule => Some("[stack cut: no unwind rule]"),
             StackEnd::DepthLimit => Some("[stack cut: too deep]"),
+            StackEnd::MaySkip => Some("[frames may be missing]"),
         }
     }
 }

@@ -51,7 +51,7 @@ struct Header {
     far_top: u64,
 }
 
-const _: () = assert!(size_of::<Header>() == 256);
+const _: () = assert!(size_of::<Header>() == 120 + 8 * Register::COUNT);
 
 pub struct Message<'a> {
     header: Header,

@@ -2,26 +2,25 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use crate::model::{Pid, Register, Registers, Tid, Timestamp};
+use crate::model::{Pid, Register, Registers, Tid, Timestamp, arch};
 use crate::record::{RawStack, UserStack};
-use crate::sys::perf::SampleParts;
+use crate::sys::perf::{SampleParts, max_chain_frames};
 
-/// The DWARF number of each register of `USER_REGISTER_MASK`, in perf's order.
-const REGISTER_ORDER: [u8; Register::COUNT] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
 pub const SAMPLE: u32 = abi::PERF_RECORD_SAMPLE;
-/// The default of `kernel.perf_event_max_stack`, which kernel and user frames share.
-const CHAIN_LIMIT: usize = 127;
 
+/// One record of a ring of samples.
 #[derive(Debug)]
 pub enum PerfRecord<'a> {
     Sample(Sample<'a>),
     /// This many records did not fit in the ring.
     Lost(u64),
-    /// The kernel paused sampling because interrupts came too fast.
-    Throttled,
+    /// The kernel paused sampling because interrupts came too fast. One more sample follows.
+    Throttled(Timestamp),
+    Unthrottled(Timestamp),
     Other,
 }
 
+/// A sample, with those of its parts that the event asked for.
 #[derive(Debug)]
 pub struct Sample<'a> {
     /// Zero for the idle task, and for a process outside our PID namespace.
@@ -36,7 +35,8 @@ pub struct Sample<'a> {
 
 impl Sample<'_> {
     pub fn stack(&self) -> RawStack {
-        let (mut kernel, mut walked) = (Vec::new(), Vec::new());
+        let mut kernel = Vec::new();
+        let mut walked = Vec::new();
         let mut in_user = false;
         for address in words(self.chain) {
             if address >= abi::PERF_CONTEXT_MAX {
@@ -50,7 +50,9 @@ impl Sample<'_> {
         let user = match self.registers {
             Some((register_abi, values)) => {
                 let mut registers = Registers::default();
-                words(values).zip(REGISTER_ORDER).for_each(|(value, number)| registers.set(Register(number), value));
+                for (value, number) in words(values).zip(arch::PERF_REGISTER_ORDER) {
+                    registers.set(Register(number), value);
+                }
                 if register_abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_32) {
                     UserStack::Walked { addresses: vec![registers.ip()], is_cut: true }
                 } else {
@@ -58,7 +60,7 @@ impl Sample<'_> {
                 }
             }
             None if walked.is_empty() => UserStack::None,
-            None => UserStack::Walked { is_cut: kernel.len() + walked.len() >= CHAIN_LIMIT, addresses: walked },
+            None => UserStack::Walked { is_cut: kernel.len() + walked.len() >= max_chain_frames(), addresses: walked },
         };
         RawStack { kernel, user }
     }
@@ -70,7 +72,8 @@ pub fn parse<'a>(record: &'a [u8], parts: &SampleParts) -> Option<PerfRecord<'a>
     Some(match kind {
         abi::PERF_RECORD_SAMPLE => PerfRecord::Sample(sample(fields, parts)?),
         abi::PERF_RECORD_LOST => PerfRecord::Lost(fields.skip(8)?.u64()?),
-        abi::PERF_RECORD_THROTTLE => PerfRecord::Throttled,
+        abi::PERF_RECORD_THROTTLE => PerfRecord::Throttled(Timestamp(fields.u64()?)),
+        abi::PERF_RECORD_UNTHROTTLE => PerfRecord::Unthrottled(Timestamp(fields.u64()?)),
         _ => PerfRecord::Other,
     })
 }

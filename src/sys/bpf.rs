@@ -8,8 +8,9 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, anyhow};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Iter, Link, MapCore, MapFlags, PrintLevel};
+use procfs::Current;
 
-use crate::model::{Pid, Timestamp};
+use crate::model::{Loss, Pid, Timestamp};
 use crate::sys::perf::{PerfEvent, Ring};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
@@ -29,6 +30,7 @@ pub struct Filter {
     pub cgroup_id: Option<u64>,
 }
 
+/// The loaded sampler.
 pub struct Programs {
     links: Vec<Link>,
     skeleton: generated::SamplerSkel<'static>,
@@ -56,6 +58,15 @@ fn explain(error: libbpf_rs::Error) -> anyhow::Error {
     anyhow!("{error:#}")
 }
 
+/// For how many threads the kernel remembers what was sent of their stacks. Each takes 4 KiB.
+fn mirrored_threads(cpu_count: usize, with_waits: bool) -> u32 {
+    let running = cpu_count as u32 * 256;
+    // Every thread waits, however idle it is.
+    let all = || procfs::LoadAverage::current().map_or(0, |load| load.max);
+    let waiting = if with_waits { (all() / 2 * 3).max(4096) } else { 0 };
+    running.max(waiting).clamp(2048, 16_384)
+}
+
 impl Programs {
     pub fn load(filter: &Filter, with_waits: bool, cpu_count: usize) -> anyhow::Result<Programs> {
         libbpf_rs::set_print(Some((PrintLevel::Warn, keep_log)));
@@ -69,7 +80,7 @@ impl Programs {
         constants.want_by_name = !filter.names.is_empty();
         constants.ancestor_pid = filter.ancestor.unwrap_or_default().0;
         constants.cgroup_id = filter.cgroup_id.unwrap_or(0);
-        open.maps.threads.set_max_entries((cpu_count as u32 * 256).clamp(2048, 16_384))?;
+        open.maps.threads.set_max_entries(mirrored_threads(cpu_count, with_waits))?;
         open.maps.waits.set_max_entries(if with_waits { 65_536 } else { 1 })?;
         for program in [&mut open.progs.on_switch, &mut open.progs.on_wakeup, &mut open.progs.find_sleepers] {
             program.set_autoload(with_waits);
@@ -138,9 +149,14 @@ impl Programs {
         has_skipped
     }
 
-    /// The samples lost so far: to a full ring, and by shedding.
-    pub fn losses(&self) -> [u64; 2] {
-        [self.read(|variables| &variables.lost_ring_full), self.read(|variables| &variables.lost_shed)]
+    /// The samples and waits lost so far.
+    pub fn losses(&self) -> [(Loss, u64); 4] {
+        [
+            (Loss::SampleRingFull, self.read(|variables| &variables.lost_samples.ring_full)),
+            (Loss::SamplesShed, self.read(|variables| &variables.lost_samples.shed)),
+            (Loss::WaitRingFull, self.read(|variables| &variables.lost_waits.ring_full)),
+            (Loss::WaitsShed, self.read(|variables| &variables.lost_waits.shed)),
+        ]
     }
 
     fn read<T: Copy + Default>(&self, field: impl FnOnce(&generated::types::bss) -> &T) -> T {

@@ -1,6 +1,6 @@
 //! perf events and their rings. Decoding the records is the job of `source::perf_record`.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -12,9 +12,9 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-/// The registers that come with a stack copy: ax to ip, and r8 to r15.
-pub const USER_REGISTER_MASK: u64 = 0xff_01ff;
+use crate::model::arch;
 
+/// What makes an event write a record.
 #[derive(Debug, Clone, Copy)]
 pub enum Trigger {
     /// Mappings, names, forks, exits and kernel symbols.
@@ -41,6 +41,7 @@ pub struct SampleParts {
     pub stack_bytes: u32,
 }
 
+/// All that is asked of the kernel for one event.
 #[derive(Debug, Clone, Copy)]
 pub struct EventSpec {
     pub trigger: Trigger,
@@ -48,6 +49,10 @@ pub struct EventSpec {
 }
 
 impl EventSpec {
+    fn wake_at_bytes(&self, ring_bytes: usize) -> u32 {
+        if matches!(self.trigger, Trigger::SideBand) { 1 } else { ring_bytes as u32 / 4 }
+    }
+
     fn attributes(&self, wake_at_bytes: u32) -> perf_event_attr {
         let mut attr = perf_event_attr { size: size_of::<perf_event_attr>() as u32, ..Default::default() };
         let (kind, config, period) = match self.trigger {
@@ -58,7 +63,8 @@ impl EventSpec {
             Trigger::BpfOutput => (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_BPF_OUTPUT.into(), 1),
             Trigger::Tracepoint { id } => (abi::PERF_TYPE_TRACEPOINT, id, 1),
         };
-        (attr.type_, attr.config) = (kind, config);
+        attr.type_ = kind;
+        attr.config = config;
         attr.__bindgen_anon_1.sample_period = period;
         attr.__bindgen_anon_2.wakeup_watermark = wake_at_bytes;
         attr.clockid = libc::CLOCK_MONOTONIC;
@@ -80,7 +86,8 @@ impl EventSpec {
         attr.set_exclude_callchain_kernel((!kernel_chain).into());
         attr.set_exclude_callchain_user((!user_chain).into());
         if stack_bytes > 0 {
-            (attr.sample_regs_user, attr.sample_stack_user) = (USER_REGISTER_MASK, stack_bytes);
+            attr.sample_regs_user = arch::PERF_REGISTER_MASK;
+            attr.sample_stack_user = stack_bytes;
         }
         attr.set_exclude_idle(matches!(self.trigger, Trigger::CpuClock { .. }).into());
         if matches!(self.trigger, Trigger::SideBand) {
@@ -109,7 +116,7 @@ impl PerfEvent {
     fn open_waking(spec: &EventSpec, cpu: u32, wake_at_bytes: u32) -> io::Result<PerfEvent> {
         let mut attr = spec.attributes(wake_at_bytes);
         let mut open = |read_format: u64| {
-            attr.read_format = read_format;
+            attr.read_format = read_format | u64::from(abi::PERF_FORMAT_TOTAL_TIME_ENABLED);
             // SAFETY: `attr` is a live structure that states its own size, and the kernel does not keep the pointer.
             Errno::result(unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, abi::PERF_FLAG_FD_CLOEXEC.into()) })
         };
@@ -132,8 +139,27 @@ impl PerfEvent {
     /// How many of its records have found the ring full; `None` before Linux 6.0. A ring tells of a loss
     /// only with its next record, which may never come.
     pub fn lost(&self) -> Option<u64> {
-        let mut values = [[0; 8]; 2];
-        (nix::unistd::read(&self.0, values.as_flattened_mut()) == Ok(16)).then(|| u64::from_ne_bytes(values[1]))
+        self.read_counts().get(2).copied()
+    }
+
+    /// Whether an enabled event has stopped for good, as all do on a CPU that goes offline, even once that is back.
+    pub fn is_dead(&self) -> bool {
+        let time_enabled = || self.read_counts().get(1).copied();
+        let before = time_enabled();
+        before == time_enabled()
+    }
+
+    /// The count of events, the nanoseconds enabled, and the records lost if the kernel counts those.
+    fn read_counts(&self) -> Vec<u64> {
+        let mut words = [[0; 8]; 3];
+        let size = nix::unistd::read(&self.0, words.as_flattened_mut()).unwrap_or(0);
+        words[..size / 8].iter().copied().map(u64::from_ne_bytes).collect()
+    }
+
+    /// Has the kernel drop the records of a tracepoint that do not match an expression on its fields.
+    pub fn set_filter(&self, filter: &CStr) -> io::Result<()> {
+        // SAFETY: the descriptor is an open perf event. The kernel only reads the text, and does not keep the pointer.
+        Ok(Errno::result(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) }).map(drop)?)
     }
 
     /// Runs a BPF program in place of writing each sample.
@@ -159,6 +185,7 @@ impl AsFd for PerfEvent {
 #[derive(Debug)]
 pub struct Ring {
     event: PerfEvent,
+    spec: EventSpec,
     cpu: u32,
     /// The control page, followed by `size` bytes of records.
     base: NonNull<c_void>,
@@ -181,14 +208,17 @@ impl Ring {
         let mut size = 1 << bytes.max(page_size()).ilog2();
         let mut must_share = false;
         loop {
-            let wake_at = if matches!(spec.trigger, Trigger::SideBand) { 1 } else { size as u32 / 4 };
-            let events = cpus.iter().map(|&cpu| PerfEvent::open_waking(spec, cpu, wake_at));
+            let events = cpus.iter().map(|&cpu| PerfEvent::open_waking(spec, cpu, spec.wake_at_bytes(size)));
             let events = events.collect::<io::Result<Vec<PerfEvent>>>()?;
-            match events.into_iter().zip(&cpus).map(|(event, &cpu)| Ring::map(event, cpu, size)).collect() {
-                Err(Errno::EPERM | Errno::ENOMEM) if size > SMALLEST_RING => (size, must_share) = (size / 2, true),
+            match events.into_iter().zip(&cpus).map(|(event, &cpu)| Ring::map(event, spec, cpu, size)).collect() {
+                Err(Errno::EPERM | Errno::ENOMEM) if size > SMALLEST_RING => {
+                    size /= 2;
+                    must_share = true;
+                }
                 // These fit, but the recording's other rings need room too.
                 Ok(_) if must_share && size > SMALLEST_RING => {
-                    (size, must_share) = ((size / 4).max(SMALLEST_RING), false)
+                    size = (size / 4).max(SMALLEST_RING);
+                    must_share = false;
                 }
                 Err(Errno::EPERM) => {
                     return Err(io::Error::other(format!(
@@ -202,12 +232,23 @@ impl Ring {
         }
     }
 
-    fn map(event: PerfEvent, cpu: u32, size: usize) -> Result<Ring, Errno> {
+    /// Opens a ring on one CPU.
+    pub fn open(spec: &EventSpec, cpu: u32, bytes: usize) -> io::Result<Ring> {
+        let size = 1 << bytes.max(page_size()).ilog2();
+        Ok(Ring::map(PerfEvent::open_waking(spec, cpu, spec.wake_at_bytes(size))?, spec, cpu, size)?)
+    }
+
+    /// Opens a ring of the same kind and size on any CPU.
+    pub fn open_like(&self, cpu: u32) -> io::Result<Ring> {
+        Ring::open(&self.spec, cpu, self.size)
+    }
+
+    fn map(event: PerfEvent, spec: &EventSpec, cpu: u32, size: usize) -> Result<Ring, Errno> {
         let length = NonZeroUsize::new(page_size() + size).ok_or(Errno::EINVAL)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the kernel chooses the address, so no memory that is in use is replaced.
         let base = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, &event, 0) }?;
-        Ok(Ring { event, cpu, base, size, joined: Vec::new() })
+        Ok(Ring { event, spec: *spec, cpu, base, size, joined: Vec::new() })
     }
 
     pub fn event(&self) -> &PerfEvent {
@@ -280,6 +321,23 @@ impl Drop for Ring {
 fn page_size() -> usize {
     static SIZE: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| procfs::page_size() as usize);
     *SIZE
+}
+
+/// How many kernel and user frames together a call chain can have.
+pub fn max_chain_frames() -> usize {
+    const DEFAULT: usize = 127;
+    // The setting cannot change while any event takes chains.
+    static LIMIT: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
+        let text = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_stack").unwrap_or_default();
+        text.trim().parse().unwrap_or(DEFAULT)
+    });
+    *LIMIT
+}
+
+/// The online CPUs that none of these enabled rings serves: those that are new, or have been offline.
+pub fn cpus_to_reopen<'a>(rings: impl Iterator<Item = &'a Ring>) -> Vec<u32> {
+    let served: Vec<u32> = rings.filter(|ring| !ring.event.is_dead()).map(Ring::cpu).collect();
+    online_cpus().unwrap_or_default().into_iter().filter(|cpu| !served.contains(cpu)).collect()
 }
 
 /// The numbers of the online CPUs, in order. They can have gaps.

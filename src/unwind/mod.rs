@@ -1,5 +1,6 @@
 //! Stack bytes to frames.
 
+mod caller;
 mod mirror;
 pub mod rules;
 #[cfg(test)]

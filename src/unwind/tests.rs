@@ -8,12 +8,16 @@ use proptest::test_runner::RngSeed;
 use super::rules::Rule;
 use super::walk::MAX_FRAMES;
 use super::*;
-use crate::model::{FrameRule, Register, Registers, StackEnd};
+use crate::model::{FrameRule, Register, Registers, ReturnAddress, StackEnd};
 use crate::record::StackChange;
 
 const TOP: u64 = 0x7000_0000;
 const ROOT: u64 = 0x1000;
 const VANISHED: u64 = 0x2000;
+const UNKNOWN: u64 = 0x3000;
+const LEAF_WITH_LINK: u64 = 0x4000;
+/// Stands in for a link register.
+const LINK: Register = Register(3);
 const CHUNK: u64 = StackChange::CHUNK_BYTES as u64;
 
 /// The function at `ROOT + n` has a frame of a size that follows from n. Odd ones chain the frame pointer.
@@ -28,9 +32,19 @@ impl RuleSource for Functions {
         let rule = match site.address {
             ROOT => Rule::Root,
             VANISHED => Rule::Vanished { otherwise: None },
+            UNKNOWN => Rule::FramePointer,
+            LEAF_WITH_LINK => Rule::Frame(FrameRule {
+                offset: 0,
+                return_address: ReturnAddress::InRegister(LINK),
+                ..FrameRule::ENTRY
+            }),
             address if !(ROOT..ROOT + 16).contains(&address) => return Err(Miss::Unmapped),
             address if address % 2 == 1 => Rule::Frame(FrameRule::FRAME_POINTER),
-            address => Rule::Frame(FrameRule { offset: frame_size(address) as i32, ..FrameRule::ENTRY }),
+            address => Rule::Frame(FrameRule {
+                offset: frame_size(address) as i32,
+                return_address: ReturnAddress::AtCfa(-8),
+                ..FrameRule::ENTRY
+            }),
         };
         Ok(Step { rule, is_guess: false })
     }
@@ -99,6 +113,10 @@ struct Observer {
 impl Observer {
     fn sample(&mut self, thread: &mut Thread, chain: &[u64]) -> (Vec<u64>, StackEnd, usize) {
         let registers = thread.call(chain);
+        self.sample_at(thread, registers)
+    }
+
+    fn sample_at(&mut self, thread: &mut Thread, registers: Registers) -> (Vec<u64>, StackEnd, usize) {
         thread.send_change(registers.sp(), &mut self.mirror);
         let outcome = self.walk.run(registers, &self.mirror, &mut Functions).unwrap();
         self.mirror.settle();
@@ -147,6 +165,31 @@ fn a_leaf_whose_code_is_gone_never_loses_its_caller() {
     assert_eq!(walk_with_leaf(ROOT + 8), (vec![VANISHED], StackEnd::NoRule));
 }
 
+#[test]
+fn a_frame_pointer_that_may_lead_past_a_caller_marks_the_stack() {
+    let (mut thread, mut observer) = (Thread::default(), Observer::default());
+    let mut walk_with_leaf = |function: u64| {
+        let mut registers = thread.call(&[ROOT, ROOT + 5, ROOT + 7, function]);
+        registers.set(Register::IP, UNKNOWN);
+        observer.sample_at(&mut thread, registers)
+    };
+    let whole = (vec![ROOT, ROOT + 5, ROOT + 7, UNKNOWN], StackEnd::Root, 0);
+    assert_eq!(walk_with_leaf(ROOT + 9), whole);
+    assert_eq!(walk_with_leaf(ROOT + 8), (vec![ROOT, ROOT + 5, UNKNOWN], StackEnd::MaySkip, 0));
+    assert_eq!(walk_with_leaf(ROOT + 9), whole);
+}
+
+#[test]
+fn a_return_address_in_a_register_is_read_again_for_each_sample() {
+    let (mut thread, mut observer) = (Thread::default(), Observer::default());
+    for caller in [ROOT + 4, ROOT + 6] {
+        let mut registers = thread.call(&[ROOT, caller]);
+        registers.set(LINK, caller);
+        registers.set(Register::IP, LEAF_WITH_LINK);
+        assert_eq!(observer.sample_at(&mut thread, registers).0, [ROOT, caller, LEAF_WITH_LINK]);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, cases: 100, ..Default::default() })]
 
@@ -159,7 +202,7 @@ proptest! {
         for (returns, swapped, calls) in steps {
             chain.truncate(chain.len().saturating_sub(returns).max(2));
             let swapped = 1 + swapped.index(2 * chain.len());
-            chain.iter_mut().skip(swapped).take(1).for_each(|address| *address ^= 2);
+            if let Some(address) = chain.get_mut(swapped) { *address ^= 2; }
             chain.extend(calls.iter().map(|n| ROOT + n));
             let (frames, end, _) = observer.sample(&mut thread, &chain);
             prop_assert_eq!((frames, end), (chain.clone(), StackEnd::Root));

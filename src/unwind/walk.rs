@@ -1,15 +1,15 @@
 //! Walks a stack from its registers to its root, and reuses the frames that the thread's last walk found.
 
-use std::ops::Range;
-
+use super::caller::{Cursor, Slots, may_hide_a_caller};
 use super::rules::{Position, Rule, Step};
-use crate::model::{FrameRule, Register, Registers, StackEnd};
+use crate::model::{Registers, StackEnd, arch};
 
 /// TraceEvent reads 8,190 frames at most, and kernel and inlined frames come on top of these.
 pub const MAX_FRAMES: usize = 7000;
 /// A guess can find the right caller with the wrong stack pointer, so the next callers are checked too.
 const CHECKS_AFTER_GUESS: u8 = 3;
-const LARGEST_CHECKED_FRAME: u64 = 4096;
+/// No frame is this large.
+const FAR_OFF_THE_STACK: u64 = 1 << 24;
 
 /// A code address, and how the thread came to be there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,6 +25,7 @@ impl Site {
     }
 }
 
+/// Why a site has no rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Miss {
     /// No code is mapped there.
@@ -40,6 +41,7 @@ pub trait RuleSource {
     fn may_be_return_address(&mut self, address: u64) -> bool;
 }
 
+/// A copy of a stack.
 pub trait StackBytes {
     fn word(&self, address: u64) -> Option<u64>;
     /// The words from the returned address up to `below` are as they were at the last walk.
@@ -64,15 +66,14 @@ impl StackBytes for StackCopy<'_> {
     }
 }
 
+/// One frame of a walked stack.
 #[derive(Debug, Clone, Copy)]
 pub struct Frame {
     pub site: Site,
     sp: u64,
     fp: u64,
-    /// Where it keeps its caller's frame pointer; zero if that is still in the register.
-    saved_fp_at: u64,
-    /// Its caller follows from `site`, `sp`, `fp` and two words of the stack, so a later walk can check it.
-    is_plain: bool,
+    /// Set if its caller follows from `site`, `sp`, `fp` and these words, so that a later walk can check it.
+    slots: Option<Slots>,
 }
 
 /// One thread's last stack.
@@ -86,6 +87,7 @@ pub struct Walk {
     fresh: Vec<Frame>,
 }
 
+/// How a walk ended.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Outcome {
     pub end: StackEnd,
@@ -107,77 +109,64 @@ impl Walk {
     /// Returns `None` if the walk met code that is not known yet.
     pub fn run(
         &mut self,
-        mut registers: Registers,
+        registers: Registers,
         stack: &impl StackBytes,
         code: &mut impl RuleSource,
     ) -> Option<Outcome> {
         self.drop_outdated(stack);
         self.fresh.clear();
-        let (mut position, mut candidates) = (Position::Interrupted, self.reusable);
+        let mut cursor = Cursor::new(registers);
+        let mut candidates = self.reusable;
         let mut doubtful_frames = 0_u8;
+        let mut may_skip = false;
         let end = loop {
-            let (site, sp, fp) = (Site { address: registers.ip(), position }, registers.sp(), registers.fp());
-            while candidates > 0 && self.frames[candidates - 1].sp < sp {
+            let site = Site { address: cursor.registers.ip(), position: cursor.position };
+            let mut frame = Frame { site, sp: cursor.registers.sp(), fp: cursor.registers.fp(), slots: None };
+            while candidates > 0 && self.frames[candidates - 1].sp < frame.sp {
                 candidates -= 1;
             }
-            if self.frames[..candidates].last().is_some_and(|old| (old.site, old.sp, old.fp) == (site, sp, fp)) {
-                return Some(self.finish(candidates, StackEnd::Root));
+            let old = self.frames[..candidates].last();
+            if old.is_some_and(|old| (old.site, old.sp, old.fp) == (site, frame.sp, frame.fp)) {
+                return Some(self.finish(candidates, StackEnd::Root, may_skip));
             }
             if self.fresh.len() >= MAX_FRAMES {
                 break StackEnd::DepthLimit;
             }
-            if doubtful_frames > 0 && position == Position::AfterCall && !code.may_be_return_address(site.address) {
+            let is_caller = site.position == Position::AfterCall;
+            if doubtful_frames > 0 && is_caller && !code.may_be_return_address(site.address) {
                 break StackEnd::NoRule;
             }
-            let mut frame = Frame { site, sp, fp, saved_fp_at: 0, is_plain: false };
             let step = match code.step(site) {
                 Ok(step) => step,
                 Err(Miss::Pending) => return None,
                 Err(Miss::Unmapped) => {
                     // A leaf is a fact wherever it is. A caller in no code is the fruit of a wrong rule.
-                    self.fresh.extend((position == Position::Interrupted).then_some(frame));
+                    if !is_caller {
+                        self.fresh.push(frame);
+                    }
                     break StackEnd::NoRule;
                 }
             };
-            let was_guess = step.is_guess;
-            doubtful_frames = if was_guess { CHECKS_AFTER_GUESS } else { doubtful_frames.saturating_sub(1) };
-            let stepped = match &step.rule {
-                Rule::Root => Err(StackEnd::Root),
-                Rule::Frame(rule) => follow(rule, &mut registers, stack, &mut frame).map(|()| Position::AfterCall),
-                Rule::Vanished { otherwise } => {
-                    let rule = if may_hide_a_caller(sp..fp, stack, code) {
-                        *otherwise
-                    } else {
-                        Some(FrameRule::FRAME_POINTER)
-                    };
-                    let followed =
-                        rule.ok_or(StackEnd::NoRule).and_then(|it| follow(&it, &mut registers, stack, &mut frame));
-                    frame.is_plain = false;
-                    followed.map(|()| Position::AfterCall)
-                }
-                Rule::Complex(rule) => match rule.step(&registers, &|address| stack.word(address)) {
-                    Some(caller) => {
-                        registers = caller;
-                        Ok(if rule.is_signal_frame() { Position::Interrupted } else { Position::AfterCall })
-                    }
-                    None => Err(StackEnd::NoRule),
-                },
-            };
+            doubtful_frames = if step.is_guess { CHECKS_AFTER_GUESS } else { doubtful_frames.saturating_sub(1) };
+            let stepped = step_to_caller(&mut cursor, &step.rule, stack, code, &mut may_skip);
+            frame.slots = stepped.unwrap_or(None);
             self.fresh.push(frame);
             match stepped {
                 // A guessed frame pointer that leads off the stack was no frame pointer.
-                Err(StackEnd::BytesRanOut) if was_guess && registers.fp().wrapping_sub(sp) > 1 << 24 => {
+                Err(StackEnd::BytesRanOut) if step.is_guess && frame.fp.wrapping_sub(frame.sp) > FAR_OFF_THE_STACK => {
                     break StackEnd::NoRule;
                 }
                 Err(end) => break end,
-                Ok(_) if registers.ip() == 0 => {
+                Ok(_) if cursor.registers.ip() == 0 => {
                     break if doubtful_frames > 0 { StackEnd::NoRule } else { StackEnd::Root };
                 }
-                Ok(_) if (registers.ip(), registers.sp()) == (site.address, sp) => break StackEnd::NoRule,
-                Ok(next) => position = next,
+                Ok(_) if (cursor.registers.ip(), cursor.registers.sp()) == (site.address, frame.sp) => {
+                    break StackEnd::NoRule;
+                }
+                Ok(_) => {}
             }
         };
-        Some(self.finish(0, end))
+        Some(self.finish(0, end, may_skip))
     }
 
     /// Keeps the old frames whose way to the root is still on the stack.
@@ -188,57 +177,55 @@ impl Walk {
         let untouched = old.partition_point(|frame| frame.sp >= unchanged_from).max(1);
         let still_holds = |pair: &[Frame]| {
             let (caller, callee) = (&pair[0], &pair[1]);
-            stack.word(caller.sp - 8) == Some(caller.site.address)
-                && (callee.saved_fp_at == 0 || stack.word(callee.saved_fp_at) == Some(caller.fp))
+            callee.slots.is_some_and(|slots| {
+                stack.word(slots.return_address.get()).map(arch::code_address) == Some(caller.site.address)
+                    && slots.frame_pointer.is_none_or(|at| stack.word(at.get()) == Some(caller.fp))
+            })
         };
         self.reusable = untouched + old[untouched - 1..].windows(2).take_while(|pair| still_holds(pair)).count();
     }
 
-    fn finish(&mut self, reused: usize, end: StackEnd) -> Outcome {
+    fn finish(&mut self, reused: usize, end: StackEnd, may_skip: bool) -> Outcome {
         self.frames.truncate(reused);
         self.frames.extend(self.fresh.iter().rev());
+        if end != StackEnd::Root || may_skip {
+            // Its root is a marker, so it shares no frame with a whole stack.
+            self.reusable = 0;
+            return Outcome { end: if end == StackEnd::Root { StackEnd::MaySkip } else { end }, reused: 0 };
+        }
         let known = reused.max(1).min(self.frames.len());
-        let plain = known + self.frames[known..].iter().take_while(|frame| frame.is_plain).count();
-        self.reusable = if end == StackEnd::Root { plain } else { 0 };
+        self.reusable = known + self.frames[known..].iter().take_while(|frame| frame.slots.is_some()).count();
         Outcome { end, reused }
     }
 }
 
-/// A stale address can make this true, so it is a reason to stop, and never gives a frame.
-#[cold]
-fn may_hide_a_caller(frame: Range<u64>, stack: &impl StackBytes, code: &mut impl RuleSource) -> bool {
-    frame.end.wrapping_sub(frame.start) > LARGEST_CHECKED_FRAME
-        || frame.step_by(8).any(|at| stack.word(at).is_none_or(|word| code.may_be_return_address(word)))
-}
-
-/// Turns `registers` into the caller's.
+/// Moves `cursor` by a rule of any kind. Sets `may_skip` if that may have been past the caller.
 #[inline]
-fn follow(
-    rule: &FrameRule,
-    registers: &mut Registers,
+fn step_to_caller(
+    cursor: &mut Cursor,
+    rule: &Rule,
     stack: &impl StackBytes,
-    frame: &mut Frame,
-) -> Result<(), StackEnd> {
-    let base = registers.get(rule.base).ok_or(StackEnd::NoRule)?;
-    let cfa = base.wrapping_add_signed(rule.offset.into());
-    if cfa < frame.sp.saturating_add(8) {
-        return Err(StackEnd::NoRule);
-    }
-    let return_address = stack.word(cfa - 8).ok_or(StackEnd::BytesRanOut)?;
-    frame.is_plain = rule.base == Register::SP || rule.base == Register::FP;
-    for (register, offset) in Register::CALLEE_SAVED.into_iter().zip(rule.saved).filter(|&(_, offset)| offset != 0) {
-        let at = cfa.wrapping_add_signed(offset.into());
-        // An epilog's rule can still name a slot that it has popped, and the register then holds the value.
-        let value = stack.word(at);
-        if let Some(value) = value {
-            registers.set(register, value);
+    code: &mut impl RuleSource,
+    may_skip: &mut bool,
+) -> Result<Option<Slots>, StackEnd> {
+    let read = |address| stack.word(address);
+    let mut is_return_address = |address| code.may_be_return_address(address);
+    match rule {
+        Rule::Frame(rule) => cursor.follow(rule, read),
+        Rule::Root => Err(StackEnd::Root),
+        Rule::Complex(rule) => cursor.follow_complex(rule, &read).map(|()| None),
+        Rule::FramePointer => {
+            *may_skip = *may_skip || may_hide_a_caller(cursor, &read, &mut is_return_address);
+            cursor.follow_frame_pointer(read)
         }
-        if register == Register::FP {
-            frame.saved_fp_at = at;
-            frame.is_plain &= value.is_some() && at >= frame.sp;
+        Rule::Vanished { otherwise } => {
+            if may_hide_a_caller(cursor, &read, &mut is_return_address) {
+                cursor.follow(&otherwise.ok_or(StackEnd::NoRule)?, read)?;
+            } else {
+                cursor.follow_frame_pointer(read)?;
+            }
+            // The choice rests on more words than the slots.
+            Ok(None)
         }
     }
-    registers.set(Register::SP, cfa);
-    registers.set(Register::IP, return_address);
-    Ok(())
 }

@@ -202,11 +202,31 @@ fn a_32_bit_process_gets_its_leaf() {
     });
 }
 
+fn go(source: &str) -> PathBuf {
+    let build_cache = format!("GOCACHE={}", cache().join("go").display());
+    Native::new(source, &["env", &build_cache, "GOFLAGS=-buildvcs=false", "go", "build"]).build()
+}
+
+#[test]
+fn go_code_on_the_system_stack_is_followed_back_to_its_goroutine() {
+    isolated(|| {
+        let workload = Process::ready(cmd![go("switches.go")]);
+        let trace = record(&workload, &[], 1.0);
+        let samples = trace.samples(workload.pid());
+        for (leaf, caller) in [("!runtime.tracebackPCs", "readsStack"), ("vdso", "readsClock"), ("!in_c", "callsC")] {
+            let chain = ["!runtime.goexit", "!main.outer", caller, leaf];
+            assert_within(leaf, samples.through(&chain).len(), 20..);
+            // The runtime's monitor thread reads the clock too.
+            samples.through(&[leaf]).assert_share(&chain, 95.0..);
+        }
+        samples.assert_percent("cut", is_cut, ..1.0);
+    });
+}
+
 #[test]
 fn go_stacks_follow_frame_pointers_and_keep_the_caller_of_a_frameless_leaf() {
     isolated(|| {
-        let compiler = ["env", "GOCACHE=/tmp/go-cache", "GOFLAGS=-buildvcs=false", "go", "build"];
-        let workload = Process::ready(cmd![Native::new("nested.go", &compiler).build()]);
+        let workload = Process::ready(cmd![go("nested.go")]);
         let trace = record(&workload, &[], 1.0);
         let samples = trace.samples(workload.pid()).through(&["!main."]);
         CallGraph::new(&["main."], &["outer > middle > inner"], &[]).assert_exact(&samples);

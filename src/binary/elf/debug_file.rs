@@ -14,6 +14,7 @@ const SYSTEM_DIR: &str = "/usr/lib/debug";
 /// A checksum reads the whole file, while samples wait.
 const MAX_CHECKSUM_BYTES: u64 = 512 << 20;
 
+/// What `.gnu_debuglink` says of a binary's debug file.
 pub struct DebugLink {
     pub name: String,
     checksum: u32,

@@ -25,12 +25,14 @@ const NEEDED: [SectionId; 10] = [
     SectionId::DebugStrOffsets,
 ];
 
+/// One function at an address, inlined or physical.
 pub struct SourceFrame {
     pub function: Option<String>,
     /// `file:line`, without the file's directory.
     pub place: Option<String>,
 }
 
+/// The DWARF of one file, held in memory.
 pub struct Dwarf {
     context: addr2line::Context<EndianArcSlice<LittleEndian>>,
     section_bytes: u64,

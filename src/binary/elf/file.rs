@@ -8,12 +8,15 @@ use object::read::elf::{CompressionHeader, FileHeader, NoteIterator, ProgramHead
 
 use crate::binary::contents::{Contents, text_until_nul};
 use crate::binary::error::{BinaryError, Result, check_limit};
+use crate::model::arch;
 
 const MAX_HEADER_TABLE_BYTES: u64 = 1 << 20;
 const MAX_SECTION_NAME_BYTES: usize = 32;
 const MAX_NOTE_BYTES: usize = 4 << 10;
+const MAX_DYNAMIC_BYTES: usize = 4 << 10;
 const MAX_WINDOW_BYTES: u64 = 65 << 20;
 
+/// One program header.
 pub struct Segment {
     pub kind: elf::ProgramType,
     pub is_code: bool,
@@ -24,22 +27,26 @@ pub struct Segment {
     align: u64,
 }
 
+/// One section header.
 pub struct Section {
     pub name: String,
     pub kind: elf::SectionType,
     pub is_code: bool,
-    is_compressed: bool,
+    pub is_compressed: bool,
     pub address: u64,
-    offset: u64,
+    pub offset: u64,
     pub size: u64,
     pub link: u32,
     pub entry_size: u64,
 }
 
+/// The headers of an ELF file, and the way to its bytes.
 pub struct ElfFile {
     pub contents: Contents,
     pub is_64_bit: bool,
-    pub is_x64: bool,
+    /// Whether it holds 64-bit code for this processor.
+    pub is_native: bool,
+    pub has_mapping_symbols: bool,
     is_fixed_executable: bool,
     entry: u64,
     pub segments: Vec<Segment>,
@@ -77,7 +84,8 @@ impl ElfFile {
         Ok(ElfFile {
             contents: contents.clone(),
             is_64_bit: header.is_type_64(),
-            is_x64: header.is_type_64() && header.e_machine(LE) == elf::EM_X86_64,
+            is_native: header.is_type_64() && header.e_machine(LE).0 == arch::ELF_MACHINE,
+            has_mapping_symbols: matches!(header.e_machine(LE), elf::EM_AARCH64 | elf::EM_ARM),
             is_fixed_executable: header.e_type(LE) == elf::ET_EXEC,
             entry: header.e_entry(LE).into(),
             segments: segments.collect(),
@@ -129,10 +137,17 @@ impl ElfFile {
     }
 
     fn needs_libraries(&self) -> bool {
-        let dynamic = self.segment(elf::PT_DYNAMIC).and_then(|segment| self.contents.prefix(segment.offset, 1024).ok());
-        let dynamic = dynamic.unwrap_or_default();
-        let tags = dynamic.as_chunks::<8>().0.iter().step_by(2).map(|tag| i64::from_le_bytes(*tag));
-        tags.take_while(|&tag| tag != elf::DT_NULL.0).any(|tag| tag == elf::DT_NEEDED.0)
+        self.dynamic_entries().iter().any(|&(tag, _)| tag == elf::DT_NEEDED.0)
+    }
+
+    /// The tags and values that the loader reads.
+    pub fn dynamic_entries(&self) -> Vec<(i64, u64)> {
+        let segment = self.segment(elf::PT_DYNAMIC).filter(|_| self.is_64_bit);
+        let bytes = segment.and_then(|segment| self.contents.prefix(segment.offset, MAX_DYNAMIC_BYTES).ok());
+        let bytes = bytes.unwrap_or_default();
+        let entries = bytes.as_chunks::<8>().0.as_chunks::<2>().0.iter();
+        let entries = entries.map(|&[tag, value]| (i64::from_le_bytes(tag), u64::from_le_bytes(value)));
+        entries.take_while(|&(tag, _)| tag != elf::DT_NULL.0).collect()
     }
 
     pub fn build_id(&self) -> Option<String> {

@@ -15,10 +15,13 @@ const MAX_ENTRY_BYTES: u64 = 1 << 20;
 const DAMAGED: BinaryError = BinaryError::Damaged("unwind table");
 /// Version 1, a relative pointer to `.eh_frame`, a count, and pairs of 32-bit offsets: what every linker writes.
 const USUAL_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+/// It adds one instruction, which marks a signed return address. No other architecture of ours uses that code.
+const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub type FrameRow = gimli::UnwindTableRow<usize>;
 
+/// The two sections that hold call frame information, in formats that differ a little.
 #[derive(Clone, Copy, PartialEq)]
 enum Flavor {
     EhFrame,
@@ -28,6 +31,8 @@ enum Flavor {
 /// What the tables say about one address.
 pub struct FrameInfo {
     pub row: FrameRow,
+    /// The row's column that gives the caller's address.
+    pub return_address: gimli::Register,
     pub is_signal_frame: bool,
     /// The link-time addresses of the function.
     pub function: std::ops::Range<u64>,
@@ -37,6 +42,7 @@ pub struct FrameInfo {
     pub bytes: Vec<u8>,
 }
 
+/// One such section, with an index by address.
 pub struct FrameTable {
     flavor: Flavor,
     section: Contents,
@@ -106,8 +112,16 @@ impl FrameTable {
             .set_eh_frame(self.section_address.wrapping_add(offset).wrapping_sub(new_offset as u64));
 
         let info = match self.flavor {
-            Flavor::EhFrame => evaluate(&EhFrame::new(&bytes, LittleEndian), &bases, new_offset, address),
-            Flavor::DebugFrame => evaluate(&DebugFrame::new(&bytes, LittleEndian), &bases, new_offset, address),
+            Flavor::EhFrame => {
+                let mut section = EhFrame::new(&bytes, LittleEndian);
+                section.set_vendor(VENDOR);
+                evaluate(&section, &bases, new_offset, address)
+            }
+            Flavor::DebugFrame => {
+                let mut section = DebugFrame::new(&bytes, LittleEndian);
+                section.set_vendor(VENDOR);
+                evaluate(&section, &bases, new_offset, address)
+            }
         };
         Ok(info.map_err(|_| DAMAGED)?.map(|info| FrameInfo { bytes, ..info }))
     }
@@ -156,5 +170,13 @@ fn evaluate<'a, S: UnwindSection<Bytes<'a>>>(
     }
     let row = entry.unwind_info_for_address(section, bases, &mut gimli::UnwindContext::new(), address)?.clone();
     let function = entry.initial_address()..entry.end_address();
-    Ok(Some(FrameInfo { row, is_signal_frame: entry.is_signal_trampoline(), function, address, bytes: Vec::new() }))
+    let return_address = entry.cie().return_address_register();
+    Ok(Some(FrameInfo {
+        row,
+        return_address,
+        is_signal_frame: entry.is_signal_trampoline(),
+        function,
+        address,
+        bytes: Vec::new(),
+    }))
 }

@@ -9,6 +9,7 @@ use crate::binary::sorted_table::SortedTable;
 /// The layouts of Go 1.18 and of 1.20 onwards, which agree in all that is read here.
 const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
 
+/// A Go program's `pclntab`.
 pub struct GoFunctions {
     text: u64,
     names: Contents,

@@ -3,7 +3,9 @@
 //! The layout always comes from the binary that runs; a debug file only adds tables.
 
 mod debug_file;
+mod debug_symbols;
 mod dwarf;
+mod dynamic;
 mod file;
 mod frames;
 mod go;
@@ -13,6 +15,7 @@ mod symbols;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
 use self::debug_file::DebugLink;
+pub use self::debug_symbols::DebugSymbols;
 use self::dwarf::Dwarf;
 pub use self::file::ElfFile;
 pub use self::frames::FrameInfo;
@@ -28,6 +31,7 @@ use crate::model::FileOffset;
 /// The most that a table of symbols or frames may take in memory, once decompressed.
 const MAX_EXPANDED_BYTES: u64 = 32 << 20;
 
+/// A binary with the tables that have been read from it so far.
 pub struct Elf {
     pub file: ElfFile,
     debug_file: DebugFile,
@@ -41,6 +45,7 @@ pub struct Elf {
     ids: Option<(Option<String>, Option<String>)>,
 }
 
+/// A binary's debug file, which is searched for once.
 #[derive(Default)]
 struct DebugFile(Option<Option<ElfFile>>);
 
@@ -64,7 +69,10 @@ impl DebugFile {
 }
 
 impl Elf {
-    pub fn new(file: ElfFile) -> Elf {
+    pub fn new(mut file: ElfFile) -> Elf {
+        if file.sections.is_empty() {
+            file.sections = dynamic::sections(&file).unwrap_or_default();
+        }
         Elf {
             file,
             debug_file: DebugFile::default(),

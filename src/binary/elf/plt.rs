@@ -5,10 +5,10 @@ use object::elf;
 
 use super::file::ElfFile;
 use crate::binary::error::{BinaryError, Result, check_limit};
+use crate::model::arch;
 
 const MAX_RELOCATION_BYTES: u64 = 96 << 20;
 const MAX_SLOTS: usize = 1 << 18;
-const JUMP_THROUGH_SLOT: [u8; 2] = [0xff, 0x25];
 
 /// One entry of a PLT section.
 pub struct PltEntry {
@@ -16,6 +16,7 @@ pub struct PltEntry {
     pub size: u64,
 }
 
+/// What a PLT entry leads to.
 pub enum PltTarget {
     Import(String),
     /// The address of the function that chooses an implementation at load time.
@@ -28,13 +29,12 @@ impl PltEntry {
             .sections
             .iter()
             .find(|section| section.is_code && address.wrapping_sub(section.address) < section.size)?;
-        if !file.is_x64 || !matches!(&*section.name, ".plt" | ".plt.sec" | ".plt.got" | ".iplt") {
+        if !file.is_native || !matches!(&*section.name, ".plt" | ".plt.sec" | ".plt.got" | ".iplt") {
             return None;
         }
-        // Static executables have short entries too, and do not say so.
-        let first = file.contents.array::<8>(file.offset_of(section.address)?).ok()?;
-        let size = if section.entry_size == 8 || matches!(first, [0xff, 0x25, .., 0x66, 0x90]) { 8 } else { 16 };
-        Some(PltEntry { address: address.wrapping_sub(address.wrapping_sub(section.address) % size), size })
+        let code = |offset| file.contents.array(section.offset.checked_add(offset)?).ok();
+        let entry = arch::plt_entry(address.wrapping_sub(section.address), section.entry_size, code)?;
+        Some(PltEntry { address: section.address.wrapping_add(entry.start), size: entry.end - entry.start })
     }
 }
 
@@ -47,8 +47,9 @@ impl Slots {
         for section in [".rela.plt", ".rela.dyn"].into_iter().filter_map(|name| file.section(name)) {
             check_limit("relocation table", section.size, MAX_RELOCATION_BYTES)?;
             file.data(section, 0)?.for_each(|relocation: &elf::Rela64<LE>| {
-                let kinds = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_IRELATIVE];
-                if kinds.contains(&relocation.r_type(LE, false)) && slots.len() < MAX_SLOTS {
+                let kind = relocation.r_type(LE, false).0;
+                let is_of_function = arch::IMPORT_RELOCATIONS.contains(&kind) || kind == arch::RESOLVER_RELOCATION;
+                if is_of_function && slots.len() < MAX_SLOTS {
                     slots.push(*relocation);
                 }
             })?;
@@ -61,17 +62,11 @@ impl Slots {
     pub fn target(&self, file: &ElfFile, entry: &PltEntry) -> Result<Option<PltTarget>> {
         let Some(offset) = file.offset_of(entry.address) else { return Ok(None) };
         let code = file.contents.prefix(offset, entry.size as usize)?;
-        // Linkers put different instructions before the jump.
-        let relocation = code.windows(6).zip(6..).find_map(|(instruction, end)| {
-            let distance = i32::from_le_bytes(instruction.strip_prefix(&JUMP_THROUGH_SLOT)?.try_into().ok()?);
-            let slot = entry.address.wrapping_add(end).wrapping_add_signed(distance.into());
-            self.0
-                .binary_search_by_key(&slot, |relocation| relocation.r_offset.get(LE))
-                .ok()
-                .map(|index| &self.0[index])
+        let relocation = arch::plt_slots(entry.address, &code).into_iter().find_map(|slot| {
+            self.0.get(self.0.binary_search_by_key(&slot, |relocation| relocation.r_offset.get(LE)).ok()?)
         });
         let Some(relocation) = relocation else { return Ok(None) };
-        if relocation.r_type(LE, false) == elf::R_X86_64_IRELATIVE {
+        if relocation.r_type(LE, false).0 == arch::RESOLVER_RELOCATION {
             return Ok(Some(PltTarget::Resolver(relocation.r_addend.get(LE) as u64)));
         }
         let (symbols, strings) =

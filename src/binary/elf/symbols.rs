@@ -21,6 +21,7 @@ pub struct Function {
     pub linkage_name: String,
 }
 
+/// One name of a range of code.
 #[derive(Clone, Copy)]
 struct Entry {
     /// From [`SymbolTable::base`].
@@ -47,17 +48,24 @@ pub struct SymbolTable {
     strings: Vec<Contents>,
 }
 
+/// Merges the symbol tables of a binary and of its debug file.
 pub struct SymbolTableBuilder {
     table: SymbolTable,
     candidates: Vec<(Entry, Rank)>,
     has_local_functions: bool,
+    has_mapping_symbols: bool,
 }
 
 impl SymbolTableBuilder {
     pub fn new(file: &ElfFile) -> Self {
         let base = file.segments.iter().filter(|segment| segment.is_code).map(|segment| segment.address).min();
         let table = SymbolTable { base: base.unwrap_or(0), entries: Vec::new(), strings: Vec::new() };
-        SymbolTableBuilder { table, candidates: Vec::new(), has_local_functions: false }
+        SymbolTableBuilder {
+            table,
+            candidates: Vec::new(),
+            has_local_functions: false,
+            has_mapping_symbols: file.has_mapping_symbols,
+        }
     }
 
     /// Adds the table of this kind, and says whether `file` has one.
@@ -84,11 +92,22 @@ impl SymbolTableBuilder {
         sections: &[Section],
         names: &std::ops::Range<u64>,
     ) -> Option<()> {
-        let section = sections.get(usize::from(symbol.st_shndx(LE).0)).filter(|section| section.is_code)?;
-        let (address, size): (u64, u64) = (symbol.st_value(LE).into(), symbol.st_size(LE).into());
+        let address: u64 = symbol.st_value(LE).into();
+        let size: u64 = symbol.st_size(LE).into();
+        let index = usize::from(symbol.st_shndx(LE).0);
+        let section = if sections.first().is_some_and(|first| first.kind == elf::SHT_NULL) {
+            sections.get(index).filter(|section| section.is_code)?
+        } else {
+            // These sections were made up from the segments, so the index means nothing. A segment may hold data too.
+            let is_function = index != 0 && matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC);
+            let holds = |section: &&Section| section.is_code && address.wrapping_sub(section.address) < section.size;
+            sections.iter().find(holds).filter(|_| is_function)?
+        };
         let room = section.size.checked_sub(address.checked_sub(section.address)?).filter(|&room| room > 0)?;
         let rank = match (symbol.st_type(), size) {
             (elf::STT_FUNC | elf::STT_GNU_IFUNC, 0) => Rank::UnsizedFunction,
+            // On arm64, `$x` and `$d` mark where code and data start, and are no names.
+            (elf::STT_NOTYPE, 0) if self.has_mapping_symbols && symbol.is_local() => return None,
             (elf::STT_NOTYPE, 0) => Rank::Label,
             (elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE, _) if symbol.is_local() => Rank::Local,
             (elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE, _) => Rank::Exported,

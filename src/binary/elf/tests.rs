@@ -4,7 +4,7 @@ use std::sync::Arc;
 use proptest::test_runner::TestRunner;
 
 use crate::binary::fixtures::{Workshop, damaged, open_file, search, seeded, symbols};
-use crate::binary::{Binary, DebugSearch, fuzz};
+use crate::binary::{Binary, DebugSearch, DebugSymbols, fuzz};
 use crate::model::FileOffset;
 
 const SPLIT: &str = "objcopy --only-keep-debug app app.debug; strip -o stripped app";
@@ -59,6 +59,38 @@ fn a_symbol_without_a_size_reaches_only_as_far_as_is_certain() {
     let local = shop.offset_of("app", "local");
     assert_eq!(name_at(&mut shop.open("app"), FileOffset(local.0 - 1)).unwrap(), "bare");
     assert_eq!(name_at(&mut shop.open("stripped"), local), None);
+}
+
+#[test]
+fn a_file_with_no_section_headers_keeps_its_exported_names() {
+    for hash_style in ["gnu", "sysv"] {
+        let shop = Workshop::new(&format!("gcc -O2 -rdynamic -Wl,--hash-style={hash_style} -o app app.c"));
+        let mut bytes = fs::read(shop.path("app")).unwrap();
+        // e_shoff; e_shnum and e_shstrndx.
+        bytes[0x28..0x30].fill(0);
+        bytes[0x3c..0x40].fill(0);
+        let mut binary = Binary::from_bytes(bytes);
+        let names =
+            ["main", "exported", "_start", "hidden"].map(|name| name_at(&mut binary, shop.offset_of("app", name)));
+        assert_eq!(names.each_ref().map(Option::as_deref), [Some("main"), Some("exported"), Some("_start"), None]);
+        assert_eq!(binary.problem(), None);
+    }
+}
+
+#[test]
+fn a_debug_file_of_either_architecture_names_an_address_by_itself() {
+    for tools in ["x86_64-linux-gnu", "aarch64-linux-gnu"] {
+        let shop = Workshop::new(&format!(
+            "{tools}-gcc -O2 -g -Wl,--build-id=0xabcdef01 -o app app.c; {tools}-objcopy --only-keep-debug app app.debug"
+        ));
+        let address = shop.run(&format!("{tools}-nm app | grep -w hidden | cut -d' ' -f1"));
+        let address = u64::from_str_radix(address.trim(), 16).unwrap();
+        let mut symbols = DebugSymbols::open(&shop.path("app.debug")).unwrap();
+        assert_eq!(symbols.build_id().unwrap(), "abcdef01");
+        assert_eq!(symbols.function_at(address + 4).unwrap(), "hidden");
+        assert_eq!(symbols.function_at(8), None);
+        assert!(DebugSymbols::open(&shop.path("app.c")).is_none());
+    }
 }
 
 #[test]

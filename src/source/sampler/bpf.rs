@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::{SamplerOptions, lost};
+use super::options::SamplerOptions;
+use super::throttling::Throttling;
 use crate::model::{Loss, Tid, Timestamp};
 use crate::record::{Message, MessageBuffer, Record};
-use crate::source::perf_record::{self, Fields};
+use crate::source::perf_record::{self, Fields, PerfRecord};
 use crate::sys::bpf::Programs;
 use crate::sys::clock;
 use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger, online_cpus};
@@ -20,38 +21,74 @@ pub const DEFAULT_BUFFER: usize = 2 << 20;
 const LASTING_WAIT: Duration = Duration::from_millis(10);
 const MAX_SLEEPER_BYTES: usize = 2 << 20;
 
+/// The BPF programs, with a ring and a clock for each CPU.
 pub struct BpfSampler {
     pub programs: Programs,
     pub rings: Vec<Ring>,
+    /// In the order of `rings`. Empty if no CPU samples are taken.
     pub clocks: Vec<PerfEvent>,
     pub with_waits: bool,
-    parcel: MessageBuffer,
-    /// Threads may be in a wait that has no stack.
-    is_sweep_due: bool,
-    reported_losses: [u64; 2],
+    period_ns: Option<u64>,
+    messages: MessageBuffer,
+    throttling: Throttling,
+    is_shedding: bool,
+    skipped_last_time: bool,
+    /// In the order of `Programs::losses`.
+    reported_losses: [u64; 4],
 }
 
 impl BpfSampler {
     pub fn open(options: &SamplerOptions) -> anyhow::Result<BpfSampler> {
-        let cpus = online_cpus()?;
-        let programs = Programs::load(&options.filter, options.with_waits, cpus.len())?;
+        let cpu_count = online_cpus()?.len();
+        let mut sampler = BpfSampler {
+            programs: Programs::load(&options.filter, options.with_waits, cpu_count)?,
+            rings: Vec::new(),
+            clocks: Vec::new(),
+            with_waits: options.with_waits,
+            period_ns: options.period_ns,
+            messages: MessageBuffer::default(),
+            throttling: Throttling::new(options.period_ns.unwrap_or(0)),
+            is_shedding: false,
+            skipped_last_time: false,
+            reported_losses: [0; 4],
+        };
         let output = EventSpec { trigger: Trigger::BpfOutput, parts: SampleParts { raw: true, ..Default::default() } };
-        let rings = Ring::open_all(&output, options.ring_bytes(DEFAULT_BUFFER, cpus.len()))?;
-        for ring in &rings {
-            programs.write_to(ring)?;
-            ring.event().enable()?;
+        for ring in Ring::open_all(&output, options.ring_bytes(DEFAULT_BUFFER, cpu_count))? {
+            sampler.add_cpu(ring)?;
         }
-        let mut clocks = Vec::new();
-        if let Some(period_ns) = options.period_ns {
-            for &cpu in &cpus {
-                let spec = EventSpec { trigger: Trigger::CpuClock { period_ns }, parts: SampleParts::default() };
-                let clock = PerfEvent::open(&spec, cpu).context("cannot open the CPU clock")?;
-                programs.sample_on(&clock).context("cannot attach to the CPU clock")?;
-                clocks.push(clock);
+        Ok(sampler)
+    }
+
+    fn add_cpu(&mut self, ring: Ring) -> anyhow::Result<()> {
+        self.programs.write_to(&ring)?;
+        ring.event().enable()?;
+        if let Some(period_ns) = self.period_ns {
+            let spec = EventSpec { trigger: Trigger::CpuClock { period_ns }, parts: SampleParts::default() };
+            let clock = PerfEvent::open(&spec, ring.cpu()).context("cannot open the CPU clock")?;
+            self.programs.sample_on(&clock).context("cannot attach to the CPU clock")?;
+            // The program takes the place of its samples, so all that it writes is when it is throttled.
+            clock.write_to(&ring).context("cannot give the CPU clock a buffer")?;
+            self.clocks.push(clock);
+        }
+        self.rings.push(ring);
+        Ok(())
+    }
+
+    pub fn reopen_cpu(&mut self, cpu: u32) -> anyhow::Result<()> {
+        let old = self.rings.iter().position(|ring| ring.cpu() == cpu);
+        self.add_cpu(self.rings.first().context("no CPU is sampled")?.open_like(cpu)?)?;
+        if let Some(index) = old {
+            self.rings.remove(index);
+            if self.period_ns.is_some() {
+                self.clocks.remove(index);
             }
         }
-        let (with_waits, parcel) = (options.with_waits, MessageBuffer::default());
-        Ok(BpfSampler { programs, rings, clocks, with_waits, parcel, is_sweep_due: false, reported_losses: [0; 2] })
+        Ok(())
+    }
+
+    pub fn set_shedding(&mut self, is_shedding: bool) {
+        self.is_shedding = is_shedding;
+        self.programs.set_shedding(is_shedding);
     }
 
     pub fn start_waits(&mut self, out: &mut dyn FnMut(Record)) -> anyhow::Result<()> {
@@ -62,11 +99,17 @@ impl BpfSampler {
         Ok(())
     }
 
-    /// Fetches the stacks of long waits that were thinned out as short ones.
+    /// Fetches the stacks of long waits that were thinned out as short ones, or found no room.
     pub fn sweep(&mut self, now: Timestamp, out: &mut dyn FnMut(Record)) -> anyhow::Result<()> {
+        // They would only add to the backlog. The kernel's flag stays set until they can be fetched.
+        if self.is_shedding {
+            return Ok(());
+        }
         let has_skipped = self.programs.take_skipped_waits();
+        let had_skipped = self.skipped_last_time;
+        self.skipped_last_time = has_skipped;
         // One more sweep follows the last skip, for the waits that were too young for this one.
-        if std::mem::replace(&mut self.is_sweep_due, has_skipped) || has_skipped {
+        if has_skipped || had_skipped {
             self.fetch_sleepers(now - LASTING_WAIT, out)?;
         }
         Ok(())
@@ -81,21 +124,31 @@ impl BpfSampler {
         Ok(())
     }
 
-    pub fn drain(&mut self, out: &mut Vec<Record>) {
+    /// Returns the new losses.
+    pub fn drain(&mut self, out: &mut Vec<Record>) -> Vec<(Loss, u64)> {
         for ring in &mut self.rings {
             let cpu = ring.cpu();
-            // The program counts its own losses, so the ring's records of them are passed over.
             ring.drain(|record| {
                 if let Some((perf_record::SAMPLE, _, Fields([_, _, _, _, raw @ ..]))) = Fields::of_record(record) {
-                    self.parcel.add(raw, cpu, out);
+                    self.throttling.see_target_sample(cpu);
+                    self.messages.add(raw, cpu, out);
+                    return;
+                }
+                match perf_record::parse(record, &SampleParts::default()) {
+                    Some(PerfRecord::Throttled(time)) => self.throttling.pause(cpu, time),
+                    Some(PerfRecord::Unthrottled(time)) => self.throttling.resume(cpu, time),
+                    // The program counts its own losses, so the ring's records of them are passed over.
+                    _ => {}
                 }
             });
         }
-        self.parcel.seal(out);
-        let totals = self.programs.losses();
-        let before = std::mem::replace(&mut self.reported_losses, totals);
-        out.extend(lost(Loss::SampleRingFull, totals[0] - before[0]));
-        out.extend(lost(Loss::SamplesShed, totals[1] - before[1]));
+        self.messages.seal(out);
+        let mut losses = vec![(Loss::SamplesThrottled, self.throttling.take_lost())];
+        for ((loss, total), reported) in self.programs.losses().into_iter().zip(&mut self.reported_losses) {
+            losses.push((loss, total - *reported));
+            *reported = total;
+        }
+        losses
     }
 }
 

@@ -1,79 +1,54 @@
 //! On-CPU samples and waits, from BPF or else from perf's own copy of the stack.
 
 mod bpf;
+mod options;
+mod perf;
+mod throttling;
 
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, anyhow};
 
 use self::bpf::BpfSampler;
-use crate::model::{Loss, Pid, Timestamp};
-use crate::record::{Record, RecordKind, Sample, SampleCause};
-use crate::source::perf_record::{self, PerfRecord};
+pub use self::options::{SamplerKind, SamplerOptions};
+use self::perf::PerfSampler;
+use crate::model::{Pid, Timestamp};
+use crate::record::{Record, RecordKind};
 use crate::sys::bpf::Filter;
 use crate::sys::clock;
-use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger, online_cpus};
+use crate::sys::perf::{PerfEvent, Ring};
 
-/// Every sample takes this much of perf's ring, however shallow its stack, so the ring is larger too.
-const PERF_STACK_BYTES: u32 = 48 << 10;
-const PERF_DEFAULT_BUFFER: usize = 16 << 20;
-const PERF_PARTS: SampleParts =
-    SampleParts { kernel_chain: true, user_chain: false, raw: false, stack_bytes: PERF_STACK_BYTES };
-/// The share of the 256 MiB of default kernel buffers that samples may take.
-const DEFAULT_TOTAL: usize = 128 << 20;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum SamplerKind {
-    /// BPF where it loads, else perf
-    Auto,
-    /// Whole stacks of up to 512 KiB, filtered in the kernel
-    Bpf,
-    /// perf's fixed-size copy of the stack
-    Perf,
-}
-
-pub struct SamplerOptions {
-    pub kind: SamplerKind,
-    /// `None` takes no CPU samples.
-    pub period_ns: Option<u64>,
-    pub with_waits: bool,
-    pub buffer_bytes: Option<usize>,
-    pub filter: Filter,
-}
-
-impl SamplerOptions {
-    fn ring_bytes(&self, default: usize, cpu_count: usize) -> usize {
-        self.buffer_bytes.unwrap_or(default.min(DEFAULT_TOTAL / cpu_count.max(1)))
-    }
-}
-
+/// The source of CPU samples and waits.
 pub struct Sampler {
     method: Method,
-    is_shedding: bool,
-    /// Of perf's rings.
-    overflowed: u64,
+    is_started: bool,
 }
 
+/// The sampler that is in use.
 enum Method {
     None,
     Bpf(Box<BpfSampler>),
-    Perf(Vec<Ring>),
+    Perf(PerfSampler),
 }
 
 /// Loads the BPF sampler and attaches it, without taking a sample.
 pub fn probe_bpf() -> anyhow::Result<()> {
-    let (period_ns, buffer_bytes) = (Some(1_000_000), Some(4096));
-    let filter = Filter::default();
-    BpfSampler::open(&SamplerOptions { kind: SamplerKind::Bpf, period_ns, with_waits: false, buffer_bytes, filter })
-        .map(drop)
+    let options = SamplerOptions {
+        kind: SamplerKind::Bpf,
+        period_ns: Some(1_000_000),
+        with_waits: false,
+        buffer_bytes: Some(4096),
+        filter: Filter::default(),
+    };
+    BpfSampler::open(&options).map(drop)
 }
 
 impl Sampler {
     /// Makes all ready, but takes no samples yet. Whatever is degraded goes into `notes`.
     pub fn open(options: &SamplerOptions, notes: &mut Vec<String>) -> anyhow::Result<Sampler> {
         let method = Method::choose(options, notes)?;
-        let sampler = Sampler { method, is_shedding: false, overflowed: 0 };
-        let default = if sampler.filters_in_kernel() { bpf::DEFAULT_BUFFER } else { PERF_DEFAULT_BUFFER };
+        let sampler = Sampler { method, is_started: false };
+        let default = if sampler.filters_in_kernel() { bpf::DEFAULT_BUFFER } else { perf::DEFAULT_BUFFER };
         let asked = options.ring_bytes(default, sampler.rings().len());
         if let Some(ring) = sampler.rings().first().filter(|ring| ring.size() <= asked / 2) {
             notes.push(format!(
@@ -102,15 +77,37 @@ impl Sampler {
 
     /// Threads that are already asleep are reported to `out`.
     pub fn start(&mut self, out: &mut dyn FnMut(Record)) -> anyhow::Result<()> {
-        self.clocks().try_for_each(PerfEvent::enable).context("cannot start the CPU clock")?;
+        self.is_started = true;
+        self.enable_clocks()?;
         self.bpf().map_or(Ok(()), |sampler| sampler.start_waits(out))
     }
 
     pub fn stop(&mut self) {
-        self.clocks().for_each(|clock| drop(clock.disable()));
+        self.is_started = false;
+        for clock in self.clocks() {
+            // It fails only for a clock that has stopped anyway.
+            let _ = clock.disable();
+        }
         if let Some(sampler) = self.bpf() {
             sampler.programs.stop_timing_waits();
         }
+    }
+
+    /// Samples a CPU that is new, or has been offline. Drain first: what its old ring holds is dropped.
+    pub fn reopen_cpu(&mut self, cpu: u32) -> anyhow::Result<()> {
+        match &mut self.method {
+            Method::None => {}
+            Method::Bpf(sampler) => sampler.reopen_cpu(cpu)?,
+            Method::Perf(sampler) => sampler.reopen_cpu(cpu)?,
+        }
+        if self.is_started { self.enable_clocks() } else { Ok(()) }
+    }
+
+    fn enable_clocks(&self) -> anyhow::Result<()> {
+        for clock in self.clocks() {
+            clock.enable().context("cannot start the CPU clock")?;
+        }
+        Ok(())
     }
 
     pub fn sweep_waits(&mut self, now: Timestamp, out: &mut dyn FnMut(Record)) -> anyhow::Result<()> {
@@ -122,7 +119,9 @@ impl Sampler {
     }
 
     pub fn forget(&mut self, pid: Pid) {
-        self.bpf().inspect(|sampler| sampler.programs.forget_pid(pid));
+        if let Some(sampler) = self.bpf() {
+            sampler.programs.forget_pid(pid);
+        }
     }
 
     pub fn resend_stacks(&mut self) {
@@ -132,9 +131,10 @@ impl Sampler {
     }
 
     pub fn set_shedding(&mut self, is_shedding: bool) {
-        self.is_shedding = is_shedding;
-        if let Some(sampler) = self.bpf() {
-            sampler.programs.set_shedding(is_shedding);
+        match &mut self.method {
+            Method::None => {}
+            Method::Bpf(sampler) => sampler.set_shedding(is_shedding),
+            Method::Perf(sampler) => sampler.is_shedding = is_shedding,
         }
     }
 
@@ -144,30 +144,14 @@ impl Sampler {
 
     /// `is_wanted` does the filtering that perf cannot do in the kernel.
     pub fn drain(&mut self, is_wanted: &mut dyn FnMut(Pid) -> bool, out: &mut Vec<Record>) {
-        let rings = match &mut self.method {
+        let losses = match &mut self.method {
             Method::None => return,
-            Method::Bpf(sampler) => return sampler.drain(out),
-            Method::Perf(rings) => rings,
+            Method::Bpf(sampler) => sampler.drain(out),
+            Method::Perf(sampler) => sampler.drain(is_wanted, out),
         };
-        let (mut overflowed, mut shed) = (0, 0);
-        for ring in rings.iter_mut() {
-            let cpu = ring.cpu();
-            ring.drain(|record| match perf_record::parse(record, &PERF_PARTS) {
-                Some(PerfRecord::Sample(sample)) if sample.pid == Pid(0) || !is_wanted(sample.pid) => {}
-                Some(PerfRecord::Sample(_)) if self.is_shedding => shed += 1,
-                Some(PerfRecord::Sample(sample)) => {
-                    let body = Sample { cause: SampleCause::OnCpu, stack: sample.stack() };
-                    let body = RecordKind::Sample(Box::new(body));
-                    out.push(Record { time: sample.time, pid: sample.pid, tid: sample.tid, cpu, body });
-                }
-                Some(PerfRecord::Lost(count)) => overflowed += count,
-                _ => {}
-            });
+        for (loss, count) in losses.into_iter().filter(|&(_, count)| count > 0) {
+            out.push(Record::about(Pid(0), clock::now(), RecordKind::Lost(loss, count)));
         }
-        let total =
-            rings.iter().map(|ring| ring.event().lost()).sum::<Option<u64>>().unwrap_or(self.overflowed + overflowed);
-        out.extend(lost(Loss::SampleRingFull, total - std::mem::replace(&mut self.overflowed, total)));
-        out.extend(lost(Loss::SamplesShed, shed));
     }
 
     fn bpf(&mut self) -> Option<&mut BpfSampler> {
@@ -181,7 +165,7 @@ impl Sampler {
         match &self.method {
             Method::None => &[],
             Method::Bpf(sampler) => &sampler.rings,
-            Method::Perf(rings) => rings,
+            Method::Perf(sampler) => &sampler.rings,
         }
     }
 
@@ -209,16 +193,9 @@ impl Method {
             } else if options.kind == SamplerKind::Bpf {
                 return Err(anyhow!("{error}\nfix: leave out --sampler, and perf will copy the stacks; {SEE_CHECK}"));
             }
-            let kib = PERF_STACK_BYTES >> 10;
+            let kib = perf::STACK_BYTES >> 10;
             notes.push(format!("{error}. perf copies the stacks instead: that costs more, and cuts them at {kib} KiB"));
         }
-        let spec =
-            EventSpec { trigger: Trigger::CpuClock { period_ns: options.period_ns.unwrap_or(0) }, parts: PERF_PARTS };
-        let bytes = options.ring_bytes(PERF_DEFAULT_BUFFER, online_cpus()?.len()).max(128 << 10);
-        Ok(Method::Perf(Ring::open_all(&spec, bytes).context("cannot open the CPU clock")?))
+        Ok(Method::Perf(PerfSampler::open(options)?))
     }
-}
-
-fn lost(loss: Loss, count: u64) -> Option<Record> {
-    (count > 0).then(|| Record::about(Pid(0), clock::now(), RecordKind::Lost(loss, count)))
 }

@@ -6,9 +6,10 @@
 
 use std::ops::Range;
 
-use super::unwind_info::{self, Function, MAX_UNWIND_INFO_BYTES};
-use super::{Memory, Position};
-use crate::model::{FrameRule, JitMethod};
+use super::bytes::read_array;
+use super::cpu::{self, Function, MAX_UNWIND_INFO_BYTES};
+use super::step::Position;
+use crate::model::{FrameRule, JitMethod, Memory, arch};
 
 const METHOD_DESC_OFFSET: u64 = 24;
 const COUNT_OFFSET: u64 = 32;
@@ -16,6 +17,7 @@ const FUNCTIONS_OFFSET: u64 = 36;
 const MAX_FUNCTIONS: usize = 4096;
 const MAX_CODE_BYTES: u32 = 4 << 20;
 
+/// The main body, or one funclet.
 struct Part {
     /// From the start of the method.
     range: Range<u32>,
@@ -26,11 +28,6 @@ struct Part {
 pub struct JitUnwind {
     code: Box<[u8]>,
     parts: Box<[Part]>,
-}
-
-fn read_array<const N: usize>(memory: &dyn Memory, address: u64) -> Option<[u8; N]> {
-    let mut bytes = [0; N];
-    (memory.read(address, &mut bytes) == N).then_some(bytes)
 }
 
 fn read_vec(memory: &dyn Memory, address: u64, len: usize) -> Option<Vec<u8>> {
@@ -47,21 +44,34 @@ impl JitUnwind {
         if method_desc != method.method_id || count > MAX_FUNCTIONS || method.size > MAX_CODE_BYTES {
             return None;
         }
-        let table = read_vec(memory, header.checked_add(FUNCTIONS_OFFSET)?, 12 * count)?;
-        let entries = table.as_chunks::<4>().0.as_chunks::<3>().0.iter().map(|entry| entry.map(u32::from_le_bytes));
+        let table_bytes = 4 * arch::RUNTIME_FUNCTION_WORDS * count;
+        let table = read_vec(memory, header.checked_add(FUNCTIONS_OFFSET)?, table_bytes)?;
+        let entries = table.as_chunks::<4>().0.as_chunks().0.iter();
+        let entries = entries.map(|entry: &[_; arch::RUNTIME_FUNCTION_WORDS]| entry.map(u32::from_le_bytes));
         // Entries count from the start of the code heap, and the first is the main body.
         let [first, ..] = entries.clone().next()?;
         let heap = method.start.checked_sub(first.into())?;
-        let parts = entries.map(|[start, end, info]| {
+        let word_at = |offset: u32| read_array(memory, heap.checked_add(offset.into())?).map(u32::from_le_bytes);
+        let parts = entries.map(|entry| {
+            let function = arch::runtime_function(entry, word_at)?;
             let mut bytes = [0; MAX_UNWIND_INFO_BYTES];
-            let len = memory.read(heap.checked_add(info.into())?, &mut bytes);
-            let range = start.checked_sub(first)?..end.checked_sub(first)?;
-            Some(Part { range, unwind_info: unwind_info::trim(bytes.get(..len)?)?.into() })
+            let len = memory.read(heap.checked_add(function.unwind_info.into())?, &mut bytes);
+            let range = function.start.checked_sub(first)?..function.end.checked_sub(first)?;
+            Some(Part { range, unwind_info: cpu::trim(bytes.get(..len)?)?.into() })
         });
         let parts = parts.collect::<Option<Box<[Part]>>>()?;
         // A dynamic method's memory may already hold its successor, even with the same `MethodDesc`.
         let fits = parts.last()?.range.end == method.size && parts.is_sorted_by_key(|part| part.range.start);
         fits.then_some(JitUnwind { code: read_vec(memory, method.start, method.size as usize)?.into(), parts })
+    }
+
+    /// For one precompiled function that lies in no file, and whose unwind info the caller has found.
+    pub fn of_function(memory: &dyn Memory, start: u64, size: u32, unwind_info: &[u8]) -> Option<JitUnwind> {
+        if size > MAX_CODE_BYTES {
+            return None;
+        }
+        let part = Part { range: 0..size, unwind_info: cpu::trim(unwind_info)?.into() };
+        Some(JitUnwind { code: read_vec(memory, start, size as usize)?.into(), parts: Box::new([part]) })
     }
 
     /// The rule at `offset` bytes into the method.

@@ -1,25 +1,35 @@
 //! Turns one code address into the rule that leads to its caller.
 //!
-//! Nothing here is cached, and nothing looks at a stack: both are the walker's job.
+//! Nothing here is cached, and nothing looks at a stack: both are the walker's job. Instructions and .NET's unwind
+//! codes are read in a folder for each architecture, and both folders offer the same items.
 
+// These are tested on any machine.
+#[cfg(any(target_arch = "aarch64", test))]
+#[cfg_attr(not(target_arch = "aarch64"), allow(dead_code, unused_imports))]
+mod arm64;
+mod bytes;
 mod cfi;
-mod code;
+mod complex;
 mod jit;
 mod machine;
 mod native;
-mod simulate;
-mod unwind_info;
+mod paths;
+mod step;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
 
-use std::sync::Arc;
-
-pub use self::cfi::ComplexRule;
-pub use self::code::may_follow_call;
+#[cfg(target_arch = "aarch64")]
+use self::arm64 as cpu;
+pub use self::complex::ComplexRule;
+pub use self::cpu::trace_code;
+use self::cpu::{Function, MAX_EPILOG_BYTES, MAX_UNWIND_INFO_BYTES};
 pub use self::jit::JitUnwind;
-pub use self::simulate::trace_code;
-use self::unwind_info::{Function, MAX_EPILOG_BYTES, MAX_UNWIND_INFO_BYTES};
+pub use self::step::{Position, Rule, Step};
+#[cfg(target_arch = "x86_64")]
+use self::x86_64 as cpu;
 use crate::binary::Binary;
+use crate::model::FileOffset;
 pub use crate::model::Memory;
-use crate::model::{FileOffset, FrameRule};
 
 impl Memory for Binary {
     fn read(&self, address: u64, into: &mut [u8]) -> usize {
@@ -27,49 +37,9 @@ impl Memory for Binary {
     }
 }
 
-#[derive(Debug, Clone)]
-pub enum Rule {
-    Frame(FrameRule),
-    /// The outermost frame of a thread.
-    Root,
-    Complex(Arc<ComplexRule>),
-    /// A leaf whose code is gone, and may have had no frame. The frame pointer serves if it can skip no caller.
-    Vanished {
-        otherwise: Option<FrameRule>,
-    },
-}
-
-#[derive(Debug, Clone)]
-pub struct Step {
-    pub rule: Rule,
-    /// It comes from no table, so the caller that it leads to is checked.
-    pub is_guess: bool,
-}
-
-impl Step {
-    pub fn exact(rule: Rule) -> Step {
-        Step { rule, is_guess: false }
-    }
-
-    pub fn guess(rule: FrameRule) -> Step {
-        Step { rule: Rule::Frame(rule), is_guess: true }
-    }
-}
-
-/// How a thread came to be at an address.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Position {
-    /// The address is the next instruction to run: a leaf, or the frame under a signal handler.
-    Interrupted,
-    /// The address is a return address. If the call never returns, it may lie past the end of the function.
-    AfterCall,
-}
-
-impl Position {
-    /// An offset that is certain to lie inside the function.
-    fn inside(self, at: FileOffset) -> Option<FileOffset> {
-        at.0.checked_sub((self == Position::AfterCall).into()).map(FileOffset)
-    }
+/// Whether a call instruction ends at `return_address`. Code that cannot be read gets the benefit of the doubt.
+pub fn may_follow_call(memory: &dyn Memory, return_address: u64) -> bool {
+    cpu::follows_call(memory, return_address) || memory.read(return_address.saturating_sub(1), &mut [0]) == 0
 }
 
 /// The rule for code in a file. `None` leaves frame pointers as the last resort.
@@ -121,11 +91,13 @@ pub fn fuzz(data: &[u8]) {
             Function { range: 0..64, unwind_info: &data[at as usize..] }.rule(at, position, data);
             jit.as_ref().map(|jit| jit.rule(at as u32 % 32, position));
         }
-        simulate::trace_from_entry(&data, 0..data.len() as u64, at);
-        simulate::trace_from_nearby_entry(&data, at);
+        cpu::trace_from_entry(&data, 0..data.len() as u64, at);
+        cpu::trace_from_nearby_entry(&data, at);
         may_follow_call(&data, at);
     }
 }
 
 #[cfg(test)]
-pub mod tests;
+pub mod tests {
+    pub use super::cpu::tests::jit_method;
+}

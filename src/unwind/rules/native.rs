@@ -1,77 +1,88 @@
 //! Chooses the rule for an address in an ELF binary: its tables first, then its code.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use iced_x86::Mnemonic;
-
-use super::code::{bytes_before, decode};
-use super::simulate::{runs_straight_to, trace_code, trace_from_entry, trace_from_nearby_entry};
-use super::{ComplexRule, Memory, Position, Rule, Step, cfi};
-use crate::binary::{Binary, NativeCode};
-use crate::model::{FileOffset, FrameRule};
+use super::complex::ComplexRule;
+use super::step::{Position, Rule, Step};
+use super::{cfi, cpu};
+use crate::binary::{Binary, NativeCode, Symbol};
+use crate::model::{FileOffset, FrameRule, Memory, Register};
 
 /// How far the code at a program's entry point runs before it hands over.
 const MAX_ENTRY_BYTES: u64 = 128;
-/// `mov rax, SYS_rt_sigreturn; syscall`.
-const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
-/// `xor ebp, ebp; pop rdi; call r9`: how musl starts a thread.
-const MUSL_THREAD_START: [u8; 6] = [0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1];
 /// The bottom of a goroutine's stack, and of a thread's own.
 const GO_ROOTS: [&str; 6] =
     ["runtime.goexit", "runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.rt0_go", "runtime.clone"];
+/// These run the runtime, C code or the vDSO on the thread's own stack, for a goroutine.
+const GO_STACK_SWITCHES: [&str; 6] = [
+    "runtime.systemstack",
+    "runtime.asmcgocall",
+    "runtime.nanotime1",
+    "runtime.walltime",
+    "runtime.vgetrandom1",
+    "time.now",
+];
 
 pub fn rule(binary: &mut Binary, at: FileOffset, position: Position) -> Option<Step> {
     let inside = position.inside(at)?;
     let code = binary.native_code()?;
+    // The byte before a trampoline can belong to another function, and some kernels describe only two of its registers.
+    if cpu::is_signal_return(binary, at.0) {
+        return Some(Step::exact(Rule::Complex(Arc::new(cpu::signal_frame()))));
+    }
     if let Some(info) = binary.frame_info(inside) {
         let start = inside.0.wrapping_sub(info.address.wrapping_sub(info.function.start));
         let rule = if code.entry == Some(FileOffset(start)) { Rule::Root } else { cfi::rule(&info)? };
         return Some(Step::exact(rule));
-    }
-    if is_signal_return(binary, at) {
-        return Some(Step::exact(Rule::Complex(Arc::new(ComplexRule::kernel_signal_frame()))));
     }
     if is_outermost(binary, &code, at) {
         return Some(Step::exact(Rule::Root));
     }
     let symbol = binary.symbol(inside);
     if code.is_go {
-        return go_rule(binary, symbol.as_ref().map(|symbol| &*symbol.name), at, position);
+        return go_rule(binary, symbol.as_ref(), at, position);
     }
     // A cold part is entered with its function's frame in place, and a PLT entry is no function.
     let function = symbol.filter(|symbol| !symbol.name.contains(".cold") && !symbol.name.ends_with("@plt"));
-    let function = function.map(|symbol| symbol.start.0..symbol.start.0.saturating_add(symbol.size));
+    traced_rule(binary, function.as_ref().map(extent), at, position)
+}
+
+fn extent(symbol: &Symbol) -> Range<u64> {
+    symbol.start.0..symbol.start.0.saturating_add(symbol.size)
+}
+
+fn traced_rule(memory: &dyn Memory, function: Option<Range<u64>>, at: FileOffset, position: Position) -> Option<Step> {
     let may_return = function.as_ref().is_none_or(|function| function.contains(&at.0));
     let from_entry = || match (function, position) {
-        (Some(function), _) => trace_from_entry(binary, function, at.0),
-        (None, Position::AfterCall) => trace_from_nearby_entry(binary, at.0),
+        (Some(function), _) => cpu::trace_from_entry(memory, function, at.0),
+        (None, Position::AfterCall) => cpu::trace_from_nearby_entry(memory, at.0),
         (None, Position::Interrupted) => None,
     };
     // A label in assembly need not be an entry, so the way out is the better witness.
-    may_return.then(|| trace_code(binary, at.0, position)).flatten().or_else(from_entry).map(Step::guess)
-}
-
-fn is_signal_return(memory: &dyn Memory, at: FileOffset) -> bool {
-    // While the system call runs, the address is that of the padding after it.
-    let is_padding =
-        decode(&bytes_before::<15>(memory, at.0.wrapping_add(15)), 0).is_some_and(|it| it.mnemonic() == Mnemonic::Nop);
-    let ends = [Some(9), Some(2), is_padding.then_some(0)];
-    ends.into_iter().flatten().any(|to_end| bytes_before(memory, at.0.wrapping_add(to_end)) == SIGNAL_RETURN)
+    may_return.then(|| cpu::trace_code(memory, at.0, position)).flatten().or_else(from_entry).map(Step::guess)
 }
 
 fn is_outermost(memory: &dyn Memory, code: &NativeCode, at: FileOffset) -> bool {
     let entry = code.entry.filter(|entry| at.0.wrapping_sub(entry.0) < MAX_ENTRY_BYTES);
-    entry.is_some_and(|entry| runs_straight_to(memory, entry.0, at.0))
-        || bytes_before(memory, at.0) == MUSL_THREAD_START
+    entry.is_some_and(|entry| cpu::runs_straight_to(memory, entry.0, at.0)) || cpu::is_musl_thread_start(memory, at.0)
 }
 
 /// Go chains frame pointers in every function that calls another, and across its switches of stack.
-fn go_rule(memory: &dyn Memory, name: Option<&str>, at: FileOffset, position: Position) -> Option<Step> {
-    if name.is_some_and(|name| GO_ROOTS.contains(&name.trim_end_matches(".abi0"))) {
+fn go_rule(memory: &dyn Memory, symbol: Option<&Symbol>, at: FileOffset, position: Position) -> Option<Step> {
+    let name = symbol.map_or("", |symbol| symbol.name.trim_end_matches(".abi0"));
+    if GO_ROOTS.contains(&name) {
         return Some(Step::exact(Rule::Root));
     }
-    match position {
-        Position::Interrupted => trace_code(memory, at.0, position).map(Step::guess),
-        Position::AfterCall => Some(Step::exact(Rule::Frame(FrameRule::FRAME_POINTER))),
+    let switch = GO_STACK_SWITCHES.contains(&name).then(|| Rule::Complex(Arc::new(ComplexRule::stack_switch())));
+    if position == Position::AfterCall {
+        return Some(Step::exact(switch.unwrap_or(Rule::Frame(FrameRule::FRAME_POINTER))));
+    }
+    let traced = traced_rule(memory, symbol.map(extent), at, position);
+    // In the prolog and epilog of a switch, the frame is found from the stack pointer.
+    let is_on_one_stack = matches!(&traced, Some(Step { rule: Rule::Frame(rule), .. }) if rule.base == Register::SP);
+    match switch {
+        Some(rule) if !is_on_one_stack => Some(Step { rule, is_guess: true }),
+        _ => traced,
     }
 }

@@ -2,12 +2,11 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
-use super::Memory;
-use crate::model::Register;
+use crate::model::{Memory, Register};
+use crate::unwind::rules::bytes::bytes_before;
 
 const BLOCK_BYTES: usize = 512;
 const MAX_INSTRUCTION_BYTES: usize = 15;
-const PAGE_BYTES: u64 = 4096;
 
 /// DWARF numbers, in the order that instructions and Windows unwind codes number registers.
 const DWARF_NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
@@ -25,6 +24,7 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     Some(Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()).filter(|it| !it.is_invalid())
 }
 
+/// Decodes the instruction at any address, and keeps the block round the last one.
 pub struct InstructionReader<'a> {
     memory: &'a dyn Memory,
     start: u64,
@@ -45,22 +45,6 @@ impl<'a> InstructionReader<'a> {
         }
         decode(&self.block[address.wrapping_sub(self.start) as usize..self.len], address)
     }
-}
-
-/// The `N` bytes before `address`. Those that lie before the start of its mapping are zero.
-pub fn bytes_before<const N: usize>(memory: &dyn Memory, address: u64) -> [u8; N] {
-    let mut bytes = [0; N];
-    if memory.read(address.wrapping_sub(N as u64), &mut bytes) < N {
-        bytes = [0; N];
-        let in_page = (address % PAGE_BYTES).min(N as u64);
-        memory.read(address - in_page, &mut bytes[N - in_page as usize..]);
-    }
-    bytes
-}
-
-/// As [`follows_call`], but code that cannot be read gets the benefit of the doubt.
-pub fn may_follow_call(memory: &dyn Memory, return_address: u64) -> bool {
-    follows_call(memory, return_address) || memory.read(return_address.saturating_sub(1), &mut [0]) == 0
 }
 
 /// Whether a call instruction ends at `return_address`: a check on an address that a guess has produced.

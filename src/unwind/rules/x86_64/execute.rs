@@ -1,84 +1,15 @@
-//! Follows what instructions do to the stack, in terms of the registers at the point where it started.
+//! What x86-64 instructions do to the stack, and the rule that follows from that.
 
 use iced_x86::{Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind};
 
 use super::code::general_register;
+use crate::model::arch::CALLEE_SAVED;
 use crate::model::{FrameRule, Register};
+use crate::unwind::rules::machine::{self, Place, Value, initial};
 
-const MAX_STORES: usize = 32;
-
-/// The value that a register had at the start, plus a constant.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Place {
-    pub base: Register,
-    pub offset: i64,
-}
-
-impl Place {
-    fn plus(self, distance: i64) -> Place {
-        Place { offset: self.offset.wrapping_add(distance), ..self }
-    }
-
-    /// How far this lies above `other`, if that is known.
-    pub fn above(self, other: Place) -> Option<i64> {
-        (self.base == other.base).then(|| self.offset.wrapping_sub(other.offset))
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Value {
-    Is(Place),
-    /// What memory held at the start.
-    LoadedFrom(Place),
-    /// A constant or a field: what a stub jumps to, and a jump table does not.
-    Pointer,
-    Unknown,
-}
-
-#[derive(Clone)]
-pub struct Machine {
-    registers: [Value; 16],
-    /// What has been written to the stack since the start.
-    stores: Vec<(Place, Value)>,
-}
-
-fn initial(register: Register) -> Value {
-    Value::Is(Place { base: register, offset: 0 })
-}
+pub type Machine = machine::Machine<16>;
 
 impl Machine {
-    pub fn new() -> Machine {
-        Machine { registers: std::array::from_fn(|number| initial(Register(number as u8))), stores: Vec::new() }
-    }
-
-    pub fn value(&self, register: Register) -> Value {
-        self.registers[usize::from(register.0)]
-    }
-
-    fn set(&mut self, register: Register, value: Value) {
-        self.registers[usize::from(register.0)] = value;
-    }
-
-    pub fn place(&self, register: Register) -> Option<Place> {
-        if let Value::Is(place) = self.value(register) { Some(place) } else { None }
-    }
-
-    fn add(&mut self, register: Register, distance: i64) {
-        self.set(register, self.place(register).map_or(Value::Unknown, |place| Value::Is(place.plus(distance))));
-    }
-
-    fn load(&self, place: Place) -> Value {
-        self.stores.iter().find(|store| store.0 == place).map_or(Value::LoadedFrom(place), |store| store.1)
-    }
-
-    fn store(&mut self, place: Option<Place>, value: Value) -> Option<()> {
-        if let Some(place) = place {
-            self.stores.retain(|store| store.0 != place);
-            self.stores.push((place, value));
-        }
-        (self.stores.len() <= MAX_STORES).then_some(())
-    }
-
     fn pop(&mut self) -> Value {
         let value = self.place(Register::SP).map_or(Value::Unknown, |top| self.load(top));
         self.add(Register::SP, 8);
@@ -96,7 +27,7 @@ impl Machine {
 
     /// A call returns with the scratch registers changed and the stack as it was.
     pub fn call(&mut self) {
-        for register in (0..16).map(Register).filter(|it| *it != Register::SP && !Register::CALLEE_SAVED.contains(it)) {
+        for register in (0..16).map(Register).filter(|it| *it != Register::SP && !CALLEE_SAVED.contains(it)) {
             self.set(register, Value::Unknown);
         }
     }
@@ -133,7 +64,7 @@ impl Machine {
                 self.set(target, self.address(instruction).map_or(Value::Unknown, Value::Is))
             }
             (Mnemonic::Mov, Some(target), Some(source), _) => self.set(target, self.value(source)),
-            (Mnemonic::Mov, Some(target), _, Some(_)) => self.set(target, Value::Pointer),
+            (Mnemonic::Mov, Some(target), _, Some(constant)) => self.set(target, Value::Constant(constant)),
             (Mnemonic::Mov, Some(target), ..) if reads_memory => {
                 let is_field = instruction.memory_index() == iced_x86::Register::None;
                 let unplaced = if is_field { Value::Pointer } else { Value::Unknown };
@@ -141,8 +72,8 @@ impl Machine {
             }
             (Mnemonic::Mov, None, Some(source), _) if instruction.op0_kind() == OpKind::Memory => {
                 let (place, value) = (self.address(instruction), self.value(source));
-                let is_save = Register::CALLEE_SAVED.iter().any(|register| value == initial(*register));
-                let is_remembered = self.stores.iter().any(|store| Some(store.0) == place);
+                let is_save = CALLEE_SAVED.iter().any(|register| value == initial(*register));
+                let is_remembered = place.is_some_and(|place| self.has_stored_at(place));
                 if is_remembered || (is_save && place.is_some_and(|place| place.base == Register::SP)) {
                     self.store(place, value)?;
                 }
@@ -164,7 +95,7 @@ impl Machine {
         let top = self.place(Register::SP).filter(|top| self.load(*top) == Value::LoadedFrom(*top))?;
         let cfa = top.plus(8);
         let mut saved = [0; 6];
-        for (slot, register) in saved.iter_mut().zip(Register::CALLEE_SAVED) {
+        for (slot, register) in saved.iter_mut().zip(CALLEE_SAVED) {
             let distance = match self.value(register) {
                 Value::LoadedFrom(place) => place.above(cfa).filter(|&distance| distance < -8),
                 value => (value == initial(register)).then_some(0),
@@ -173,7 +104,7 @@ impl Machine {
             *slot = distance.or((register != Register::FP).then_some(0))?.try_into().ok()?;
         }
         let is_sound = matches!(cfa.base, Register::SP | Register::FP) && cfa.offset >= 8 && cfa.offset % 8 == 0;
-        is_sound.then_some(FrameRule { base: cfa.base, offset: cfa.offset.try_into().ok()?, saved })
+        is_sound.then_some(FrameRule { base: cfa.base, offset: cfa.offset.try_into().ok()?, saved, ..FrameRule::ENTRY })
     }
 
     /// The rule now, given that the start was the entry of the function.
@@ -181,9 +112,8 @@ impl Machine {
         let cfa = Place { base: Register::SP, offset: 8 };
         let depth = |base| Some((base, cfa.above(self.place(base)?)?));
         let mut saved = [0; 6];
-        for (slot, register) in saved.iter_mut().zip(Register::CALLEE_SAVED) {
-            let store = self.stores.iter().find(|store| store.1 == initial(register));
-            let distance = store.and_then(|store| store.0.above(cfa)).filter(|&distance| distance < -8);
+        for (slot, register) in saved.iter_mut().zip(CALLEE_SAVED) {
+            let distance = self.saved_at(register).and_then(|place| place.above(cfa)).filter(|&distance| distance < -8);
             // A slot below the stack pointer has been popped.
             let distance = distance.filter(|distance| depth(Register::SP).is_none_or(|(_, depth)| -distance <= depth));
             *slot = distance.or((self.value(register) == initial(register)).then_some(0))?.try_into().ok()?;
@@ -191,6 +121,6 @@ impl Machine {
         // Where the frame pointer is chained, the stack pointer may depend on the path taken.
         let chained = depth(Register::FP).filter(|&(_, depth)| depth == 16 && saved[0] == -16);
         let (base, offset) = chained.or_else(|| depth(Register::SP)).filter(|&(_, depth)| depth >= 8)?;
-        Some(FrameRule { base, offset: offset.try_into().ok()?, saved })
+        Some(FrameRule { base, offset: offset.try_into().ok()?, saved, ..FrameRule::ENTRY })
     }
 }

@@ -1,101 +1,44 @@
-//! Rules for code that has no unwind table, from its instructions.
-//!
-//! Every path from an address to a return must undo the frame, and every path from a function's entry builds it.
-//! A path that cannot be followed with certainty is given up: no frame is better than a wrong one.
+//! Rules for x86-64 code that has no unwind table, from its instructions.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
-use rustc_hash::FxHashSet;
 
-use super::code::{InstructionReader, bytes_before, general_register};
-use super::machine::{Machine, Place, Value};
-use super::{Memory, Position};
-use crate::model::{FrameRule, Register};
+use super::code::{InstructionReader, general_register};
+use super::execute::Machine;
+use crate::model::{FrameRule, Memory, Register};
+use crate::unwind::rules::bytes::bytes_before;
+use crate::unwind::rules::machine::{Place, Value};
+use crate::unwind::rules::paths::{Explorer, Flow, Path};
+use crate::unwind::rules::step::Position;
 
-const MAX_INSTRUCTIONS: usize = 2000;
 /// Paths that pass a call are not certain, so this many are compared.
 const WITNESSES: usize = 3;
 const ENTRY_SEARCH_BYTES: u64 = 2048;
 const MAX_ENTRIES_TRIED: usize = 4;
 
-#[derive(Clone)]
-struct Path {
-    address: u64,
-    machine: Machine,
-    /// The values that the stack pointer had at calls, any of which may be one that never returns.
-    calls: Vec<Value>,
-}
-
-/// Takes each branch once, and the paths that have passed no call first.
-struct Explorer<'a> {
-    code: InstructionReader<'a>,
-    infos: InstructionInfoFactory,
-    pending: VecDeque<Path>,
-    /// Branch targets, each with whether it was reached without a call.
-    taken: FxHashSet<(u64, bool)>,
-    budget: usize,
-}
-
-enum Stop {
-    /// At a return or an indirect jump, which has not been applied.
-    Exit(Instruction),
-    Goal,
-}
-
-impl<'a> Explorer<'a> {
-    fn new(memory: &'a dyn Memory, start: Path) -> Self {
-        let (code, infos) = (InstructionReader::new(memory), InstructionInfoFactory::new());
-        Explorer {
-            code,
-            infos,
-            pending: VecDeque::from([start]),
-            taken: FxHashSet::default(),
-            budget: MAX_INSTRUCTIONS,
-        }
-    }
-
-    fn next(&mut self, within: &Range<u64>, goal: Option<u64>) -> Option<(Path, Stop)> {
-        loop {
-            let mut path = self.pending.pop_front()?;
-            if let Some(stop) = self.follow(&mut path, within, goal) {
-                return Some((path, stop));
+/// Gives the function that applies the instruction at an address.
+fn interpreter(memory: &dyn Memory) -> impl FnMut(u64, &mut Machine) -> Option<Flow> {
+    let mut code = InstructionReader::new(memory);
+    let mut infos = InstructionInfoFactory::new();
+    move |address, machine| {
+        let instruction = code.instruction(address)?;
+        let next = instruction.next_ip();
+        match instruction.flow_control() {
+            FlowControl::Next => machine.execute(&instruction, &mut infos).map(|()| Flow::Next(next)),
+            FlowControl::Call | FlowControl::IndirectCall => {
+                machine.call();
+                let is_system_call = instruction.mnemonic() == Mnemonic::Syscall;
+                Some(if is_system_call {
+                    Flow::Next(next)
+                } else {
+                    Flow::Call { next, sp: machine.value(Register::SP) }
+                })
             }
-        }
-    }
-
-    fn follow(&mut self, path: &mut Path, within: &Range<u64>, goal: Option<u64>) -> Option<Stop> {
-        while Some(path.address) != goal {
-            self.budget = self.budget.checked_sub(1)?;
-            let instruction = self.code.instruction(Some(path.address).filter(|it| within.contains(it))?)?;
-            path.address = instruction.next_ip();
-            match instruction.flow_control() {
-                FlowControl::Next => path.machine.execute(&instruction, &mut self.infos)?,
-                FlowControl::Call if instruction.mnemonic() == Mnemonic::Syscall => path.machine.call(),
-                FlowControl::Call | FlowControl::IndirectCall => {
-                    path.machine.call();
-                    path.calls.push(path.machine.value(Register::SP));
-                    path.calls.dedup();
-                    self.pending.push_back(path.clone());
-                    return None;
-                }
-                FlowControl::ConditionalBranch => self.branch(path, &instruction),
-                FlowControl::UnconditionalBranch => {
-                    self.branch(path, &instruction);
-                    return None;
-                }
-                FlowControl::Return | FlowControl::IndirectBranch => return Some(Stop::Exit(instruction)),
-                _ => return None,
-            }
-        }
-        Some(Stop::Goal)
-    }
-
-    fn branch(&mut self, path: &Path, instruction: &Instruction) {
-        let address = instruction.near_branch_target();
-        if self.taken.insert((address, path.calls.is_empty())) {
-            self.pending.push_front(Path { address, ..path.clone() });
+            FlowControl::ConditionalBranch => Some(Flow::Branch { target: instruction.near_branch_target(), next }),
+            FlowControl::UnconditionalBranch => Some(Flow::Jump(instruction.near_branch_target())),
+            FlowControl::Return | FlowControl::IndirectBranch => Some(Flow::Exit),
+            _ => None,
         }
     }
 }
@@ -104,11 +47,12 @@ impl<'a> Explorer<'a> {
 pub fn trace_code(memory: &dyn Memory, address: u64, position: Position) -> Option<FrameRule> {
     let machine = Machine::new();
     let calls = Vec::from_iter((position == Position::AfterCall).then(|| machine.value(Register::SP)));
-    let mut explorer = Explorer::new(memory, Path { address, machine, calls });
+    let mut explorer = Explorer::new(interpreter(memory), Path { address, machine, calls });
     let mut witnesses: Vec<FrameRule> = Vec::new();
     while witnesses.len() < WITNESSES
-        && let Some((path, Stop::Exit(exit))) = explorer.next(&(0..u64::MAX), None)
+        && let Some(path) = explorer.next_exit()
     {
+        let exit = InstructionReader::new(memory).instruction(path.address)?;
         let leaves = leaves_function(memory, &path.machine, &exit);
         let Some(rule) = path.machine.rule_at_start().filter(|_| leaves) else { continue };
         if path.calls.is_empty() {
@@ -135,7 +79,7 @@ fn leaves_function(memory: &dyn Memory, machine: &Machine, exit: &Instruction) -
         return exit.memory_index() == iced_x86::Register::None;
     }
     match general_register(exit.op0_register()).map(|register| machine.value(register)) {
-        Some(Value::Pointer | Value::LoadedFrom(_)) => true,
+        Some(Value::Pointer | Value::Constant(_) | Value::LoadedFrom(_)) => true,
         // It was set before the start. Stubs have `mov rax, constant`, `jne` or `pop rdx` before the jump.
         Some(Value::Is(Place { offset: 0, .. })) => {
             matches!(bytes_before::<10>(memory, exit.ip()), [0x48, 0xb8, ..] | [.., 0x75, _] | [.., 0x5a])
@@ -149,14 +93,8 @@ pub fn trace_from_entry(memory: &dyn Memory, function: Range<u64>, address: u64)
     path_from_entry(memory, function, address)?.machine.rule_now()
 }
 
-fn path_from_entry(memory: &dyn Memory, function: Range<u64>, address: u64) -> Option<Path> {
-    let mut explorer =
-        Explorer::new(memory, Path { address: function.start, machine: Machine::new(), calls: Vec::new() });
-    loop {
-        if let (path, Stop::Goal) = explorer.next(&function, Some(address))? {
-            return Some(path);
-        }
-    }
+fn path_from_entry(memory: &dyn Memory, function: Range<u64>, address: u64) -> Option<Path<16>> {
+    Explorer::new(interpreter(memory), Path::at(function.start)).reach(address, &function)
 }
 
 /// The rule at a return address in a function that has no symbol and never returns, as musl's outermost ones.

@@ -8,13 +8,14 @@ use proptest::prelude::*;
 use super::code::InstructionReader;
 use super::code::follows_call;
 use super::simulate::{trace_from_entry, trace_from_nearby_entry};
-use super::*;
-use crate::binary::Symbol;
+use super::trace_code;
 use crate::binary::fixtures::{Workshop, framework_file, open, seeded, symbols};
-use crate::model::{JitMethod, Register};
+use crate::binary::{Binary, Symbol};
+use crate::model::{FileOffset, FrameRule, JitMethod, Register, Registers};
+use crate::unwind::rules::{JitUnwind, Position, Rule, Step, for_binary, fuzz};
 
 fn frame(offset: i32, saved_fp: i32) -> Option<FrameRule> {
-    Some(FrameRule { base: Register::SP, offset, saved: [saved_fp, 0, 0, 0, 0, 0] })
+    Some(FrameRule { offset, saved: [saved_fp, 0, 0, 0, 0, 0], ..FrameRule::ENTRY })
 }
 
 /// Every place in a function where a thread can be found.
@@ -37,15 +38,19 @@ fn places(binary: &Binary, function: &Symbol) -> Vec<(u64, Position)> {
 }
 
 #[derive(Debug, Default)]
-struct Tally {
+struct Comparison {
     places: usize,
     agreed: usize,
     differences: Vec<String>,
 }
 
 /// Compares the tables with `trace` in every `step`th function.
-fn compare(path: &Path, step: usize, trace: impl Fn(&Binary, &Symbol, u64, Position) -> Option<FrameRule>) -> Tally {
-    let (mut binary, mut tally) = (open(path), Tally::default());
+fn compare(
+    path: &Path,
+    step: usize,
+    trace: impl Fn(&Binary, &Symbol, u64, Position) -> Option<FrameRule>,
+) -> Comparison {
+    let (mut binary, mut comparison) = (open(path), Comparison::default());
     for function in symbols(path).iter().step_by(step) {
         binary.symbol(function.start);
         for (at, position) in places(&binary, function) {
@@ -54,7 +59,7 @@ fn compare(path: &Path, step: usize, trace: impl Fn(&Binary, &Symbol, u64, Posit
             else {
                 continue;
             };
-            tally.places += 1;
+            comparison.places += 1;
             let Some(traced) = trace(&binary, function, at, position) else { continue };
             // The same frame can be told from either pointer, if the frame pointer is chained.
             let is_chained = |rule: FrameRule| rule.saved[0] == -16;
@@ -64,19 +69,19 @@ fn compare(path: &Path, step: usize, trace: impl Fn(&Binary, &Symbol, u64, Posit
                 is_chained(traced) && is_chained(table)
             };
             if agrees && (traced.saved[0] == table.saved[0] || traced.saved[0] == 0) {
-                tally.agreed += 1;
+                comparison.agreed += 1;
             } else {
                 let offset = at - function.start.0;
-                tally
+                comparison
                     .differences
                     .push(format!("{}+{offset:#x} ({at:#x}) {position:?}: {table:?}, but {traced:?}", function.name));
             }
         }
     }
-    tally
+    comparison
 }
 
-impl Tally {
+impl Comparison {
     #[track_caller]
     fn assert(&self, least_agreed_percent: usize, most_differences_in_10_000: usize) {
         let shown =
@@ -147,6 +152,16 @@ fn return_addresses_follow_calls_of_every_form() {
         assert!(!follows_call(&call, call.len() as u64 - 1), "{call:x?}");
     }
     assert!(!follows_call(&&[0xff, 0xe0][..], 2));
+}
+
+#[test]
+fn a_signal_frame_restores_the_interrupted_registers() {
+    let mut registers = Registers::default();
+    registers.set(Register::SP, 0x1000);
+    let caller = super::landmarks::signal_frame().step(&registers, &Some).unwrap();
+    let slot = |index: i32| 0x1000 + (std::mem::offset_of!(libc::ucontext_t, uc_mcontext) + 8 * index as usize) as u64;
+    assert_eq!([caller.ip(), caller.sp(), caller.fp()], [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP].map(slot));
+    assert_eq!(caller.get(Register(3)), Some(slot(libc::REG_RBX)));
 }
 
 #[test]

@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use iced_x86::{FlowControl, Mnemonic, OpKind};
 
-use super::Position;
 use super::code::{decode, general_register, register_by_encoding};
-use crate::model::{FrameRule, Register};
+use crate::model::FrameRule;
+use crate::model::arch::CALLEE_SAVED;
+use crate::unwind::rules::step::Position;
 
 const HEADER_BYTES: usize = 4;
 /// A header and 255 slots.
@@ -69,7 +70,7 @@ impl Function<'_> {
             let offset = 8 * (popped.len() as i32 + 1);
             let slot =
                 |register| popped.iter().position(|it| *it == register).map_or(0, |index| 8 * index as i32 - offset);
-            let rule = FrameRule { base: Register::SP, offset, saved: Register::CALLEE_SAVED.map(slot) };
+            let rule = FrameRule { offset, saved: CALLEE_SAVED.map(slot), ..FrameRule::ENTRY };
             return (leaves || !popped.is_empty()).then_some(rule);
         }
     }
@@ -105,7 +106,7 @@ fn prolog_rule(info: &[u8], offset: u64) -> Option<FrameRule> {
         if u64::from(end) > offset {
             continue;
         }
-        let index = Register::CALLEE_SAVED.iter().position(|it| *it == register_by_encoding(argument));
+        let index = CALLEE_SAVED.iter().position(|it| *it == register_by_encoding(argument));
         if let Some((index, saved_at)) = index.zip(saved_at) {
             saved_heights[index] = Some(saved_at);
         }
@@ -118,9 +119,12 @@ fn prolog_rule(info: &[u8], offset: u64) -> Option<FrameRule> {
         *slot = saved_at.map_or(Some(0), |saved_at| i32::try_from(saved_at - i64::from(cfa)).ok())?;
     }
     Some(match frame_register_height {
-        Some(height) => {
-            FrameRule { base: register_by_encoding(frame), offset: (i64::from(cfa) - height).try_into().ok()?, saved }
-        }
-        None => FrameRule { base: Register::SP, offset: cfa, saved },
+        Some(height) => FrameRule {
+            base: register_by_encoding(frame),
+            offset: (i64::from(cfa) - height).try_into().ok()?,
+            saved,
+            ..FrameRule::ENTRY
+        },
+        None => FrameRule { offset: cfa, saved, ..FrameRule::ENTRY },
     })
 }
