@@ -30,8 +30,10 @@ private_apt() { # ARCHITECTURE PROGRAM ARGUMENT...
 }
 
 # Unpacks packages, without their dependencies, into one folder, and prints its path.
+# If ONLY holds patterns, only the files that match them are kept.
 unpacked_packages() { # ARCHITECTURE FOLDER_NAME PACKAGE...
-    local folder=$UCOLLECT_CACHE/debian/$1/$2 file
+    local folder=$UCOLLECT_CACHE/debian/$1/$2 file patterns
+    read -ra patterns <<<"${ONLY:-}"
     if [[ ! -e $folder/.complete ]]; then
         say "Fetching ${*:3} for $1"
         need_cache
@@ -39,7 +41,7 @@ unpacked_packages() { # ARCHITECTURE FOLDER_NAME PACKAGE...
         mkdir -p "$folder"
         (cd "$folder" && private_apt "$1" apt-get download -qq "${@:3}" >&2)
         for file in "$folder"/*.deb; do
-            dpkg --extract "$file" "$folder"
+            dpkg --fsys-tarfile "$file" | tar -x -C "$folder" --wildcards "${patterns[@]}"
             rm "$file"
         done
         touch "$folder/.complete"
