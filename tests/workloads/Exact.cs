@@ -1,5 +1,6 @@
 // Managed code whose stacks are known by construction. It runs each case in turn, for ever.
 // Usage: Exact INTEROP_LIBRARY. After its first round it waits for a file named "go", so that no rundown meets an unload.
+// TRIMMED is for the arm64 runtime of the tests, which lacks some of the framework. The library then lies beside it.
 using System.Reflection;
 using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
@@ -16,7 +17,9 @@ static unsafe class Exact
     [MethodImpl(NoInlining | NoOptimization)]
     static void Main(string[] arguments)
     {
+#if !TRIMMED
         NativeLibrary.SetDllImportResolver(typeof(Exact).Assembly, (_, _, _) => NativeLibrary.Load(arguments[0]));
+#endif
         for (int round = 0; ; round++)
         {
             TinyCalls();
@@ -49,7 +52,7 @@ static unsafe class Exact
     static long TinyLeaf(long n)
     {
         uint odd = (uint)n | 1;
-        return uint.MaxValue / odd / odd / odd / odd + n;
+        return ~0u / odd / odd / odd / odd + n;
     }
 
     [MethodImpl(NoInlining)]
@@ -109,7 +112,7 @@ static unsafe class Exact
     class Shape<T> : IShape
     {
         [MethodImpl(NoInlining)]
-        public long Area(uint side) => uint.MaxValue / side / side / side;
+        public long Area(uint side) => ~0u / side / side / side;
     }
 
     static readonly IShape[] Shapes = [new Shape<int>(), new Shape<long>(), new Shape<string>(), new Shape<byte>()];
@@ -125,12 +128,12 @@ static unsafe class Exact
     static readonly Callback Marshalled = ThroughDelegate;
 
     [DllImport("interop", EntryPoint = "native_outer")]
-    static extern long WithPointer(delegate* unmanaged<long, long> callback, long n);
+    static extern long WithPointer(delegate* unmanaged[Cdecl]<long, long> callback, long n);
 
     [DllImport("interop", EntryPoint = "native_outer", SetLastError = true)]
     static extern long WithDelegate(Callback callback, long n);
 
-    [UnmanagedCallersOnly]
+    [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
     static long ThroughPointer(long n) => TinyLeaf(n) + 1;
 
     [MethodImpl(NoInlining)]
@@ -173,7 +176,9 @@ static unsafe class Exact
         for (int i = 0; i < 20; i++)
         {
             var words = Enumerable.Range(0, 200).Select(n => $"word {n * 7919 % 200}").OrderBy(Key).ToList();
+#if !TRIMMED
             sink += JsonSerializer.Deserialize<List<string>>(JsonSerializer.Serialize(words)).Count;
+#endif
         }
     }
 
@@ -194,7 +199,7 @@ static unsafe class Exact
     static Func<long, long> Collectible(string name)
     {
         var assembly = AssemblyBuilder.DefineDynamicAssembly(new AssemblyName("Fruit"), AssemblyBuilderAccess.RunAndCollect);
-        var type = assembly.DefineDynamicModule("Fruit").DefineType("Fruit");
+        var type = assembly.DefineDynamicModule("Fruit").DefineType("Fruit", TypeAttributes.NotPublic);
         var attributes = MethodAttributes.Public | MethodAttributes.Static;
         EmitLoop(type.DefineMethod(name, attributes, typeof(long), [typeof(long)]).GetILGenerator());
         return type.CreateType().GetMethod(name).CreateDelegate<Func<long, long>>();

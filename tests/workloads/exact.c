@@ -140,9 +140,15 @@ KEEP void realigned_frame(long size) {
 // Assembly with no unwind table, which uses the frame pointer for something else.
 void without_table(void);
 __asm__(".text\n.globl without_table\n.type without_table, @function\nwithout_table:\n"
+#ifdef __aarch64__
+        "stp x29, x30, [sp, -48]!; mov x29, 0x80000\n"
+        "1: mov x0, x29; bl tiny_leaf; subs x29, x29, 1; b.ne 1b\n"
+        "ldp x29, x30, [sp], 48; ret\n"
+#else
         "push %rbp; push %rbx; sub $24, %rsp; mov $2000000, %ebp\n"
         "1: mov %rbp, %rdi; call tiny_leaf; dec %ebp; jnz 1b\n"
         "add $24, %rsp; pop %rbx; pop %rbp; ret\n"
+#endif
         ".size without_table, . - without_table\n");
 
 KEEP void bottom(void) {
