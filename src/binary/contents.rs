@@ -1,4 +1,4 @@
-//! Bounded reads from a range of a file, or of bytes in memory.
+//! Bounded reads from a range of a file, of bytes in memory, or of a process.
 //!
 //! Files belong to the target and may shrink at any moment, so they are read with `pread` and never mapped.
 
@@ -8,16 +8,20 @@ use std::sync::Arc;
 use object::pod::{self, Pod};
 
 use super::error::{BinaryError, Result, check_limit};
+use crate::model::{Memory, SharedMemory};
 use crate::sys::guarded_file::GuardedFile;
 
 const CHUNK_BYTES: usize = 64 << 10;
 
+/// What holds the bytes.
 #[derive(Clone)]
 enum Backing {
     File(Arc<GuardedFile>),
     Memory(Arc<Vec<u8>>),
+    Process(SharedMemory),
 }
 
+/// A range of bytes. Clones and slices share what holds them.
 #[derive(Clone)]
 pub struct Contents {
     backing: Backing,
@@ -35,13 +39,18 @@ impl Contents {
         Contents { len: bytes.len() as u64, backing: Backing::Memory(Arc::new(bytes)), start: 0 }
     }
 
+    /// Up to `len` bytes of a process. Which of them can be read shows only when they are.
+    pub fn in_memory(memory: SharedMemory, start: u64, len: u64) -> Contents {
+        Contents { backing: Backing::Process(memory), start, len: len.min(u64::MAX - start) }
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }
 
     pub fn heap_bytes(&self) -> usize {
         match &self.backing {
-            Backing::File(_) => 0,
+            Backing::File(_) | Backing::Process(_) => 0,
             Backing::Memory(_) => self.len as usize,
         }
     }
@@ -72,6 +81,7 @@ impl Contents {
                 io::ErrorKind::UnexpectedEof => BinaryError::Truncated(at + count as u64),
                 _ => error.into(),
             })?,
+            Backing::Process(memory) => return Ok(memory.read(at, into)),
         }
         Ok(count)
     }
@@ -79,7 +89,8 @@ impl Contents {
     /// Up to `most` bytes: fewer where the range ends first.
     pub fn prefix(&self, offset: u64, most: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.len.saturating_sub(offset).min(most as u64) as usize];
-        self.read_some(offset, &mut bytes)?;
+        let count = self.read_some(offset, &mut bytes)?;
+        bytes.truncate(count);
         Ok(bytes)
     }
 
@@ -113,7 +124,9 @@ impl Contents {
             let count = self.read_some(offset, &mut chunk)? / size_of::<T>();
             let (records, _) =
                 pod::slice_from_bytes::<T>(&chunk, count).map_err(|()| BinaryError::Truncated(offset))?;
-            records.iter().for_each(&mut visit);
+            for record in records {
+                visit(record);
+            }
         }
         Ok(())
     }
@@ -139,6 +152,12 @@ impl Contents {
     }
 }
 
+impl Memory for Contents {
+    fn read(&self, offset: u64, into: &mut [u8]) -> usize {
+        self.read_some(offset, into).unwrap_or(0)
+    }
+}
+
 /// The longest name that is read or made. Deeply generic C++ and Rust reach a few thousand bytes.
 pub const MAX_NAME_BYTES: usize = 8 << 10;
 
@@ -146,6 +165,7 @@ pub fn text_until_nul(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
+/// Reads a range from its start to its end.
 struct Sequential {
     contents: Contents,
     position: u64,

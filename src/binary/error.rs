@@ -4,6 +4,7 @@ use std::io;
 
 pub type Result<T> = std::result::Result<T, BinaryError>;
 
+/// What is wrong with a binary. The text follows the binary's name.
 #[derive(Debug, thiserror::Error)]
 pub enum BinaryError {
     #[error("it cannot be read: {0}")]
@@ -16,6 +17,8 @@ pub enum BinaryError {
     Damaged(&'static str),
     #[error("{0} is not supported")]
     Unsupported(&'static str),
+    #[error("its {0} is from another build, and is ignored")]
+    OtherBuild(&'static str),
 }
 
 pub fn check_limit(what: &'static str, size: u64, limit: u64) -> Result<()> {

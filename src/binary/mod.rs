@@ -10,7 +10,7 @@ mod elf;
 mod error;
 #[cfg(test)]
 pub mod fixtures;
-mod managed;
+pub mod managed;
 mod sorted_table;
 
 use std::path::{Path, PathBuf};
@@ -19,7 +19,8 @@ use std::sync::Arc;
 use self::contents::Contents;
 pub use self::elf::{DebugSymbols, FrameInfo};
 use self::elf::{Elf, ElfFile};
-use self::error::{BinaryError, Lazy, Problem, Result};
+pub use self::error::BinaryError;
+use self::error::{Lazy, Problem, Result};
 use self::managed::Managed;
 pub use self::managed::ManagedFunction;
 use crate::model::FileOffset;
@@ -98,7 +99,9 @@ impl Binary {
 
     /// The functions at `at` as `name (file:line)`, innermost first and the physical one last. Empty without DWARF.
     pub fn inlined(&mut self, at: FileOffset) -> Vec<String> {
-        self.with_elf(|elf, search, problem| elf.inlined(at, search, problem)).unwrap_or_default()
+        self.with_elf(|elf, search, problem| elf.inlined(at, search, problem))
+            .filter(|functions| !functions.is_empty())
+            .unwrap_or_else(|| Vec::from_iter(self.with_managed(at, |managed, search| managed.line(at, search))))
     }
 
     /// What a symbol server needs to know of the image at `at`, as the JSON that TraceEvent reads.

@@ -1,5 +1,7 @@
 //! Decodes the CLR's events about methods and modules, and spells a method's name.
 
+use std::borrow::Cow;
+
 use super::provider::{CLR_PROVIDER, RUNDOWN_PROVIDER};
 use crate::model::{EventSchema, JitMethod};
 use crate::nettrace::cursor::Cursor;
@@ -22,19 +24,53 @@ const DYNAMIC: u32 = 0x1;
 const JITTED: u32 = 0x8;
 const HELPER: u32 = 0x10;
 /// By bits 7 to 9 of a method's flags.
-const TIERS: [&str; 8] = [
-    "",
-    "[MinOpts]",
-    "[Optimized]",
-    "[Tier0]",
-    "[Tier1]",
-    "[Tier1-OSR]",
-    "[Tier0-Instrumented]",
-    "[Tier1-Instrumented]",
+const TIERS: [Option<Compilation>; 8] = [
+    None,
+    Some(Compilation::MinOpts),
+    Some(Compilation::Optimized),
+    Some(Compilation::Tier0),
+    Some(Compilation::Tier1),
+    Some(Compilation::Tier1Osr),
+    Some(Compilation::Tier0Instrumented),
+    Some(Compilation::Tier1Instrumented),
 ];
 /// Nested generic types can make a name far longer than anyone reads.
 const MAX_PART_BYTES: usize = 1024;
 
+/// How a method's body was compiled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Compilation {
+    MinOpts,
+    Optimized,
+    Tier0,
+    Tier1,
+    Tier1Osr,
+    Tier0Instrumented,
+    Tier1Instrumented,
+}
+
+impl Compilation {
+    fn suffix(self) -> &'static str {
+        match self {
+            Compilation::MinOpts => "[MinOpts]",
+            Compilation::Optimized => "[Optimized]",
+            Compilation::Tier0 => "[Tier0]",
+            Compilation::Tier1 => "[Tier1]",
+            Compilation::Tier1Osr => "[Tier1-OSR]",
+            Compilation::Tier0Instrumented => "[Tier0-Instrumented]",
+            Compilation::Tier1Instrumented => "[Tier1-Instrumented]",
+        }
+    }
+}
+
+/// `Namespace.Type.Method(arguments)[Tier]`. Events and the runtime's memory both come through here.
+pub fn method_name(owner: &str, name: &str, arguments: Option<&str>, tier: Option<Compilation>) -> Box<str> {
+    let dot = if owner.is_empty() { "" } else { "." };
+    let arguments = arguments.map(|list| format!("({})", shortened(list))).unwrap_or_default();
+    [&*shortened(owner), dot, &shortened(name), &arguments, tier.map_or("", Compilation::suffix)].concat().into()
+}
+
+/// What an event says about the runtime's code.
 #[derive(Debug, PartialEq, Eq)]
 pub enum CodeEvent {
     MethodLoaded(JitMethod),
@@ -70,7 +106,7 @@ impl CodeEvent {
             (CLR_PROVIDER, MODULE_LOAD) | (RUNDOWN_PROVIDER, RUNDOWN_MODULE) => {
                 let (id, assembly) = (fields.u64()?, fields.u64()?);
                 fields.skip(8)?;
-                Some(CodeEvent::ModuleLoaded { id, assembly, path: shortened(fields.utf16z()?) })
+                Some(CodeEvent::ModuleLoaded { id, assembly, path: shortened(&fields.utf16z()?).into_owned() })
             }
             (CLR_PROVIDER, ASSEMBLY_LOAD) | (RUNDOWN_PROVIDER, RUNDOWN_ASSEMBLY) => {
                 let id = fields.u64()?;
@@ -112,14 +148,9 @@ fn method(mut fields: Cursor<'_>) -> Option<CodeEvent> {
     let (size, _token, flags) = (fields.u32()?, fields.u32()?, fields.u32()?);
     let (owner, name, signature) = (fields.utf16z()?, fields.utf16z()?, fields.utf16z()?);
 
-    let owner = shortened(without_il_words(&owner));
-    let dot = if owner.is_empty() { "" } else { "." };
-    let arguments = match argument_list(&signature) {
-        Some(list) => format!("({})", shortened(without_il_words(list))),
-        None => String::new(),
-    };
-    let tier = if flags & JITTED == 0 { "" } else { TIERS[flags as usize >> 7 & 7] };
-    let name = [&owner, dot, &shortened(name), &arguments, tier].concat().into();
+    let arguments = argument_list(&signature).map(without_il_words);
+    let tier = TIERS[flags as usize >> 7 & 7].filter(|_| flags & JITTED != 0);
+    let name = method_name(&without_il_words(&owner), &name, arguments.as_deref(), tier);
     let method = JitMethod { start, size, method_id, module_id, is_dynamic: flags & DYNAMIC != 0, name };
     Some(match flags & (JITTED | HELPER | DYNAMIC) {
         0 => CodeEvent::PrecompiledMethod(method),
@@ -146,10 +177,10 @@ fn without_il_words(mut text: &str) -> String {
             text = rest;
         } else if let Some(rest) = starts(&["required_modifier ", "optional_modifier "]) {
             text = rest.split_once(' ').map_or("", |(_modifier, modified)| modified);
-        } else if let Some((name, rest)) = starts(&["pMT: "]).and_then(|rest| enclosed(rest.split_once('<')?.1)) {
-            // A dynamic method's signature can give a type as its address, with the name in angle brackets.
-            out.push_str(name);
-            text = rest;
+        } else if let Some(address) = starts(&["pMT: "]) {
+            // A dynamic method's signature gives a type only as its address.
+            out.push('?');
+            text = address.trim_start_matches(|c: char| c.is_ascii_hexdigit() || c == 'x');
         } else {
             let (word, rest) = text.split_at(text.find([',', '<', '[', '(', ' ']).map_or(text.len(), |end| end + 1));
             out.push_str(word);
@@ -159,21 +190,12 @@ fn without_il_words(mut text: &str) -> String {
     out
 }
 
-/// Splits a text at the `>` that closes a `<` just before it.
-fn enclosed(text: &str) -> Option<(&str, &str)> {
-    let mut depth = 1;
-    text.split_once(|c| {
-        depth += i32::from(c == '<') - i32::from(c == '>');
-        depth == 0
-    })
-}
-
-fn shortened(mut text: String) -> String {
-    if text.len() > MAX_PART_BYTES {
-        let end = (0..=MAX_PART_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
-        text.replace_range(end.., "…");
+fn shortened(text: &str) -> Cow<'_, str> {
+    if text.len() <= MAX_PART_BYTES {
+        return text.into();
     }
-    text
+    let end = (0..=MAX_PART_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    format!("{}…", &text[..end]).into()
 }
 
 #[cfg(any(test, fuzzing))]
@@ -216,7 +238,7 @@ mod tests {
         assert_eq!(name(JITTED | 4 << 7, ["N.T", ".ctor", signature]), "N.T..ctor(A.Subclass ,B`1<C>&,int32&)[Tier1]");
         assert_eq!(name(JITTED | 3 << 7, ["T", "M", "method void *(int32)  ()"]), "T.M()[Tier0]");
         assert_eq!(name(JITTED, ["T", "M", "void  (method void *(class X))"]), "T.M(method void *(X))");
-        assert_eq!(name(DYNAMIC, ["T", "M", "void  (pMT: 0x7fa6<A+<>c>,int32)"]), "T.M(A+<>c,int32)");
+        assert_eq!(name(DYNAMIC, ["T", "M", "void  (pMT: 0x7fa6,pMT: 0x7fb0<wchar>[])"]), "T.M(?,?<wchar>[])");
         assert_eq!(name(HELPER, ["", "@WriteBarrier", ""]), "@WriteBarrier");
     }
 

@@ -1,5 +1,7 @@
 //! What a .NET runtime says about the code that it compiles.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 /// One compiled body of a method. Each tier of a method has its own.
@@ -13,4 +15,50 @@ pub struct JitMethod {
     pub is_dynamic: bool,
     /// `Namespace.Type.Method(arguments)[Tier]`.
     pub name: Box<str>,
+}
+
+/// A place in a program's source.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceLine {
+    /// Without its folder.
+    pub file: Arc<str>,
+    pub line: u32,
+}
+
+impl SourceLine {
+    /// `function (file:line)`, the name of a frame at this line.
+    pub fn label(&self, function: &str) -> String {
+        format!("{function} ({}:{})", self.file, self.line)
+    }
+}
+
+/// The source line of each run of a compiled method's instructions, by the run's offset in the method.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LineTable(pub Vec<(u32, SourceLine)>);
+
+impl LineTable {
+    pub fn at(&self, offset: u32) -> Option<&SourceLine> {
+        let index = self.0.partition_point(|(start, _)| *start <= offset).saturating_sub(1);
+        self.0.get(index).map(|(_, line)| line)
+    }
+}
+
+/// The source lines of one compiled body.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MethodLines {
+    pub start: u64,
+    pub size: u32,
+    pub method_id: u64,
+    pub lines: LineTable,
+}
+
+impl MethodLines {
+    /// The name of a frame at `address`. `None` if these are the lines of another body than `method`.
+    pub fn label(&self, method: &JitMethod, address: u64) -> Option<String> {
+        if (self.start, self.size, self.method_id) != (method.start, method.size, method.method_id) {
+            return None;
+        }
+        let offset = u32::try_from(address.checked_sub(self.start)?).ok()?;
+        Some(self.lines.at(offset)?.label(&method.name))
+    }
 }

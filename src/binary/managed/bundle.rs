@@ -10,6 +10,7 @@ const MAX_HOST_DATA_BYTES: usize = 4 << 20;
 const MAX_LIST_BYTES: usize = 1 << 20;
 const ASSEMBLY: u8 = 1;
 
+/// An assembly in a bundle.
 pub struct Member {
     pub name: String,
     pub offset: u64,

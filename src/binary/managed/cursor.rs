@@ -4,6 +4,7 @@ use crate::binary::error::{BinaryError, Result};
 
 pub const DAMAGED: BinaryError = BinaryError::Damaged(".NET metadata");
 
+/// A position in a slice of bytes.
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
     bytes: &'a [u8],
@@ -50,6 +51,18 @@ impl<'a> Cursor<'a> {
         Ok(self.take(more)?.iter().fold(high.into(), |value, &byte| value << 8 | u32::from(byte)))
     }
 
+    /// A compressed integer whose lowest bit is its sign.
+    pub fn compressed_signed(&mut self) -> Result<i32> {
+        let start = self.position;
+        let value = self.compressed()? as i32;
+        let bits = match self.position - start {
+            1 => 6,
+            2 => 13,
+            _ => 28,
+        };
+        Ok((value >> 1) - ((value & 1) << bits))
+    }
+
     /// ReadyToRun's integer: little-endian, with its length in the low bits.
     pub fn unsigned(&mut self) -> Result<u32> {
         Ok(self.native()?.0)
@@ -79,6 +92,8 @@ mod tests {
         let mut ecma = Cursor::new(&[0x7f, 0xae, 0x57, 0xc0, 0x00, 0x40, 0x00, 0xff]);
         assert_eq!([(); 3].map(|()| ecma.compressed().unwrap()), [0x7f, 0x2e57, 0x4000]);
         assert!(ecma.compressed().is_err());
+        let mut signed = Cursor::new(&[0x06, 0x7b, 0x80, 0x01, 0xc0, 0x00, 0x00, 0x01]);
+        assert_eq!([(); 4].map(|()| signed.compressed_signed().unwrap()), [3, -3, -8192, -(1 << 28)]);
         let mut native = Cursor::new(&[0x18, 0xa1, 0x0f, 0x0f, 0x78, 0x56, 0x34, 0x12, 0xfe, 0x01]);
         assert_eq!([(); 3].map(|()| native.unsigned().unwrap()), [12, 1000, 0x1234_5678]);
         assert_eq!(native.signed().unwrap(), -1);

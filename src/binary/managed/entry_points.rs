@@ -2,11 +2,13 @@
 
 use super::cursor::{Cursor, DAMAGED};
 use super::signature::Parser;
+use crate::binary::contents::Contents;
 use crate::binary::error::Result;
 
 const BLOCK_ELEMENTS: u32 = 16;
 pub const MAX_SIGNATURE_BYTES: usize = 2 << 10;
 
+/// The method that a function belongs to.
 #[derive(Clone, Copy)]
 pub enum Owner {
     /// A row of the `MethodDef` table in one of the image's assemblies.
@@ -99,8 +101,12 @@ impl EntryPoints {
     }
 
     /// A function that is no entry point is a funclet of the nearest one before it.
+    pub fn main_body(&self, function: u32) -> Option<u32> {
+        self.owners.get(..=function as usize)?.iter().rposition(|&owner| owner != 0).map(|index| index as u32)
+    }
+
     pub fn owner(&self, function: u32) -> Option<Owner> {
-        let owner = *self.owners.get(..=function as usize)?.iter().rfind(|&&owner| owner != 0)?;
+        let owner = self.owners[self.main_body(function)? as usize];
         if owner & IS_INSTANCE != 0 {
             return Some(Owner::Instance(owner & !IS_INSTANCE));
         }
@@ -111,4 +117,32 @@ impl EntryPoints {
     pub fn heap_bytes(&self) -> usize {
         size_of_val(&*self.owners)
     }
+}
+
+/// The offset of one element of a sparse array, of the kind that `add_definitions` walks whole.
+pub fn find_element(array: &Contents, index: u32) -> Result<Option<u64>> {
+    let (header, first_offset) = unsigned_at(array, 0)?;
+    if index >= header >> 2 {
+        return Ok(None);
+    }
+    let width = 1 << (header & 3);
+    let entry = array.prefix(first_offset + u64::from(index / BLOCK_ELEMENTS) * width as u64, width)?;
+    let mut node = first_offset + u64::from(Cursor::new(&entry).fixed(width)? as u32);
+    for bit in [8, 4, 2, 1] {
+        let (value, next) = unsigned_at(array, node)?;
+        node = match (index & bit != 0, value & 3) {
+            (false, 1 | 3) => next,
+            (true, 2 | 3) => node + u64::from(value >> 2),
+            (_, 0) if value >> 2 == index % BLOCK_ELEMENTS => return Ok(Some(next)),
+            _ => return Ok(None),
+        };
+    }
+    Ok(Some(node))
+}
+
+/// The integer at `offset`, and the offset after it.
+pub fn unsigned_at(contents: &Contents, offset: u64) -> Result<(u32, u64)> {
+    let bytes = contents.prefix(offset, 5)?;
+    let mut cursor = Cursor::new(&bytes);
+    Ok((cursor.unsigned()?, offset + cursor.position as u64))
 }

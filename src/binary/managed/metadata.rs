@@ -3,10 +3,17 @@
 use super::cursor::{Cursor, DAMAGED};
 use crate::binary::contents::{Contents, text_until_nul};
 use crate::binary::error::Result;
+use crate::model::SharedMemory;
 
 const MAX_BLOB_BYTES: usize = 4 << 10;
 const MAX_COLUMNS: usize = 7;
+/// An unsorted table is searched row by row.
+const MAX_UNSORTED_ROWS: u32 = 1 << 16;
+/// In the flags of the heaps: four more bytes follow the counts of rows.
+const HAS_EXTRA_DATA: u8 = 0x40;
+const ALL_HEAPS_WIDE: u8 = 7;
 
+/// The number of a table.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Table(u8);
 
@@ -14,13 +21,18 @@ impl Table {
     const MODULE: Table = Table(0x00);
     pub const TYPE_REF: Table = Table(0x01);
     pub const TYPE_DEF: Table = Table(0x02);
+    pub const FIELD: Table = Table(0x04);
     pub const METHOD_DEF: Table = Table(0x06);
     pub const MEMBER_REF: Table = Table(0x0a);
     pub const TYPE_SPEC: Table = Table(0x1b);
+    pub const ASSEMBLY: Table = Table(0x20);
     pub const ASSEMBLY_REF: Table = Table(0x23);
     pub const NESTED_CLASS: Table = Table(0x29);
+    pub const DOCUMENT: Table = Table(0x30);
+    pub const METHOD_DEBUG_INFORMATION: Table = Table(0x31);
 }
 
+/// What a column holds, which decides its width.
 #[derive(Clone, Copy)]
 enum Column {
     U16,
@@ -48,7 +60,7 @@ const ATTRIBUTE_OWNER: Column =
     Row(5, &[6, 4, 1, 2, 8, 9, 10, 0, 14, 23, 20, 17, 26, 27, 32, 35, 38, 39, 40, 42, 44, 43]);
 
 /// Tables lie end to end, so finding one takes the row size of all before it.
-const SCHEMA: [&[Column]; 0x2a] = [
+const SCHEMA: [&[Column]; 0x32] = [
     &[U16, Str, Guid, Guid, Guid],                  // Module
     &[Row(2, &[0x00, 0x1a, 0x23, 0x01]), Str, Str], // TypeRef
     &[U32, Str, Str, TYPE, FIELD, METHOD_DEF],      // TypeDef
@@ -91,21 +103,62 @@ const SCHEMA: [&[Column]; 0x2a] = [
     &[U32, U32, Str, Str, IMPLEMENTATION],          // ExportedType
     &[U32, U32, Str, IMPLEMENTATION],               // ManifestResource
     &[TYPE_DEF, TYPE_DEF],                          // NestedClass
+    // An assembly's later tables are not needed, and a PDB has none before its own.
+    &[],
+    &[],
+    &[],
+    &[],
+    &[],
+    &[],
+    &[Blob, Guid, Blob, Guid], // Document
+    &[Row(0, &[0x30]), Blob],  // MethodDebugInformation
 ];
 
+/// Bytes that a builder of metadata holds.
+pub struct Pool {
+    pub bytes: SharedMemory,
+    pub len: u64,
+}
+
+/// One table in a builder of metadata.
+pub struct PoolTable {
+    pub rows: u32,
+    pub row_bytes: u16,
+    pub pool: Pool,
+}
+
+/// Metadata that is still being built, so that each table lies apart and none is sorted.
+pub struct Pools {
+    pub tables: Vec<PoolTable>,
+    pub strings: Pool,
+    pub blobs: Pool,
+    /// Once one index needs four bytes, a builder widens them all.
+    pub is_wide: bool,
+}
+
+/// The metadata of an assembly or of a portable PDB.
 pub struct Metadata {
-    tables: Contents,
+    /// Each table's rows, and the size of one.
+    tables: Vec<(Contents, u64)>,
     strings: Contents,
     blobs: Contents,
     guids: Contents,
+    pdb: Contents,
     /// One bit each for the string, GUID and blob heaps: whether indexes into it take four bytes.
     wide_heaps: u8,
+    has_wide_rows: bool,
     row_counts: [u32; 64],
-    /// Each table's offset and row size.
-    layouts: Vec<(u64, u64)>,
+    /// One bit for each table.
+    sorted: u64,
 }
 
 impl Metadata {
+    fn empty() -> Metadata {
+        let [strings, blobs, guids, pdb] = [(); 4].map(|()| Contents::of_bytes(Vec::new()));
+        let (tables, row_counts) = (Vec::new(), [0; 64]);
+        Metadata { tables, strings, blobs, guids, pdb, wide_heaps: 0, has_wide_rows: false, row_counts, sorted: 0 }
+    }
+
     pub fn parse(contents: &Contents) -> Result<Metadata> {
         let root = contents.prefix(0, 1024)?;
         let mut root = Cursor::new(&root);
@@ -114,7 +167,8 @@ impl Metadata {
         }
         let version_len = root.at(12).u32()? as usize;
         root = root.at(16 + version_len + 2);
-        let [mut tables, mut strings, mut blobs, mut guids] = [(); 4].map(|()| Contents::of_bytes(Vec::new()));
+        let mut metadata = Metadata::empty();
+        let mut tables = None;
         for _ in 0..root.fixed(2)? {
             let stream = contents.slice(root.u32()?.into(), root.u32()?.into())?;
             let mut name = Vec::new();
@@ -122,30 +176,59 @@ impl Metadata {
                 name.extend(root.take(4)?);
             }
             match &*text_until_nul(&name) {
-                "#~" => tables = stream,
-                "#Strings" => strings = stream,
-                "#Blob" => blobs = stream,
-                "#GUID" => guids = stream,
+                "#~" | "#-" => tables = Some(stream),
+                "#Strings" => metadata.strings = stream,
+                "#Blob" => metadata.blobs = stream,
+                "#GUID" => metadata.guids = stream,
+                "#Pdb" => metadata.pdb = stream,
                 _ => {}
             }
         }
+        metadata.read_tables(&tables.ok_or(DAMAGED)?)?;
+        Ok(metadata)
+    }
 
-        let header = tables.prefix(0, 24 + 4 * 64)?;
+    fn read_tables(&mut self, stream: &Contents) -> Result<()> {
+        let header = stream.prefix(0, 24 + 4 * 64)?;
         let header = Cursor::new(&header);
-        let (wide_heaps, present) = (header.at(6).u8()?, header.at(8).fixed(8)?);
+        self.wide_heaps = header.at(6).u8()?;
+        self.sorted = header.at(16).fixed(8)?;
+        let present = header.at(8).fixed(8)?;
         let mut counts = header.at(24);
-        let mut row_counts = [0; 64];
         for table in (0..64).filter(|table| present >> table & 1 == 1) {
-            row_counts[table] = counts.u32()?;
+            self.row_counts[table] = counts.u32()?;
         }
-        let mut metadata = Metadata { tables, strings, blobs, guids, wide_heaps, row_counts, layouts: Vec::new() };
-        let mut offset = counts.position as u64;
-        for (columns, rows) in SCHEMA.iter().zip(row_counts) {
-            let row_bytes = columns.iter().map(|column| metadata.width(*column) as u64).sum();
-            metadata.layouts.push((offset, row_bytes));
+        let mut offset = counts.position as u64 + if self.wide_heaps & HAS_EXTRA_DATA != 0 { 4 } else { 0 };
+        for (columns, rows) in SCHEMA.iter().zip(self.row_counts) {
+            let row_bytes = self.row_bytes(columns);
+            self.tables.push((stream.tail(offset.min(stream.len()))?, row_bytes));
             offset += row_bytes * u64::from(rows);
         }
-        Ok(metadata)
+        Ok(())
+    }
+
+    pub fn of_pools(pools: Pools) -> Metadata {
+        let contents = |pool: Pool| Contents::in_memory(pool.bytes, 0, pool.len);
+        let mut metadata = Metadata {
+            strings: contents(pools.strings),
+            blobs: contents(pools.blobs),
+            wide_heaps: if pools.is_wide { ALL_HEAPS_WIDE } else { 0 },
+            has_wide_rows: pools.is_wide,
+            ..Metadata::empty()
+        };
+        for (number, (table, columns)) in pools.tables.into_iter().zip(SCHEMA).enumerate() {
+            let row_bytes = metadata.row_bytes(columns);
+            // Rows of another size than the builder's own would be misread.
+            if row_bytes == u64::from(table.row_bytes) {
+                metadata.row_counts[number] = table.rows;
+            }
+            metadata.tables.push((contents(table.pool), row_bytes));
+        }
+        metadata
+    }
+
+    fn row_bytes(&self, columns: &[Column]) -> u64 {
+        columns.iter().map(|column| self.width(*column) as u64).sum()
     }
 
     fn width(&self, column: Column) -> usize {
@@ -155,6 +238,7 @@ impl Metadata {
             Str => self.wide_heaps & 1 != 0,
             Guid => self.wide_heaps & 2 != 0,
             Blob => self.wide_heaps & 4 != 0,
+            Row(..) if self.has_wide_rows => true,
             Row(tag_bits, tables) => {
                 tables.iter().any(|&table| self.row_counts[usize::from(table)] >> (16 - tag_bits) != 0)
             }
@@ -171,8 +255,8 @@ impl Metadata {
         if !(1..=self.row_count(table)).contains(&number) {
             return Err(DAMAGED);
         }
-        let (offset, row_bytes) = self.layouts[usize::from(table.0)];
-        let bytes = self.tables.prefix(offset + u64::from(number - 1) * row_bytes, row_bytes as usize)?;
+        let (rows, row_bytes) = &self.tables[usize::from(table.0)];
+        let bytes = rows.prefix(u64::from(number - 1) * row_bytes, *row_bytes as usize)?;
         let mut cursor = Cursor::new(&bytes);
         let mut values = [0; MAX_COLUMNS];
         for (value, column) in values.iter_mut().zip(SCHEMA[usize::from(table.0)]) {
@@ -191,15 +275,46 @@ impl Metadata {
         Ok((low != 0).then_some(low))
     }
 
+    /// The row whose first column is `key`.
+    pub fn find(&self, table: Table, key: u32) -> Result<Option<[u32; MAX_COLUMNS]>> {
+        let candidates = if self.sorted >> table.0 & 1 == 1 {
+            let last = self.floor(table, 0, key)?.unwrap_or(0);
+            last.max(1)..=last
+        } else {
+            1..=self.row_count(table).min(MAX_UNSORTED_ROWS)
+        };
+        for number in candidates {
+            let row = self.row(table, number)?;
+            if row[0] == key {
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+
     pub fn string(&self, index: u32) -> Result<String> {
         self.strings.c_string(index.into())
     }
 
     pub fn blob(&self, index: u32) -> Result<Vec<u8>> {
+        self.long_blob(index, MAX_BLOB_BYTES)
+    }
+
+    /// Up to `most` bytes of a blob.
+    pub fn long_blob(&self, index: u32, most: usize) -> Result<Vec<u8>> {
         let header = self.blobs.prefix(index.into(), 4)?;
         let mut header = Cursor::new(&header);
         let len = header.compressed()? as usize;
-        self.blobs.prefix(u64::from(index) + header.position as u64, len.min(MAX_BLOB_BYTES))
+        self.blobs.prefix(u64::from(index) + header.position as u64, len.min(most))
+    }
+
+    /// The id that ties a PDB to one build of its assembly.
+    pub fn pdb_id(&self) -> Result<[u8; 20]> {
+        self.pdb.array(0)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Metadata>() + size_of_val(&*self.tables)
     }
 
     /// The id that tells one build of an assembly from another.

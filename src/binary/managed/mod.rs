@@ -1,22 +1,30 @@
-//! The ReadyToRun code in a file: one image, or the many of a single-file app.
+//! Assemblies, their PDBs, and the ReadyToRun code in a file: one image, or the many of a single-file app.
 
+mod assembly;
 mod bundle;
 mod cursor;
 mod entry_points;
+mod functions;
+mod il_map;
 mod image;
 mod metadata;
 mod modules;
 mod names;
+mod pdb;
 mod pe;
+mod siblings;
 mod signature;
-
-use std::path::Path;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use self::assembly::Assembly;
 use self::bundle::Member;
-use self::image::Image;
+pub use self::functions::{FUNCTION_WORDS, RuntimeFunction};
+pub use self::il_map::{IlMap, IlMapFormat};
+pub use self::image::Image;
+pub use self::metadata::{Pool, PoolTable, Pools};
+pub use self::pdb::Pdb;
+pub use self::siblings::open_pdbs;
 use super::contents::Contents;
 use super::error::{Lazy, Result};
 use super::{DebugSearch, Symbol};
@@ -30,7 +38,8 @@ pub struct ManagedFunction {
     pub unwind_info: Vec<u8>,
 }
 
-pub struct Managed {
+/// The ReadyToRun images in one file.
+pub(super) struct Managed {
     members: Vec<Member>,
     /// By the offset of their member.
     images: FxHashMap<u64, Lazy<Image>>,
@@ -68,15 +77,20 @@ impl Managed {
     pub fn symbol(&mut self, at: FileOffset, search: &DebugSearch) -> Result<Option<Symbol>> {
         let Some((image, offset)) = Self::image(&self.members, &mut self.images, at)? else { return Ok(None) };
         let Some(function) = image.function(offset)? else { return Ok(None) };
-        let open_sibling = |name: &str| match self.members.iter().find(|member| member.name == name) {
-            Some(member) => Some(member.contents.clone()),
-            None => {
-                Contents::of_file(Arc::new((search.open_in_target)(&Path::new(&search.path).with_file_name(name))?))
-                    .ok()
-            }
-        };
+        let name = image.name(&function, &|name| siblings::find_assembly(name, &self.members, search))?;
         let start = FileOffset(at.0 - offset + function.offset);
-        Ok(image.name(&function, &open_sibling)?.map(|name| Symbol { start, size: function.size.into(), name }))
+        Ok(name.map(|name| Symbol { start, size: function.size.into(), name }))
+    }
+
+    /// The method at `at` as `name (file:line)`, if its assembly has a PDB.
+    pub fn line(&mut self, at: FileOffset, search: &DebugSearch) -> Result<Option<String>> {
+        let Some((image, offset)) = Self::image(&self.members, &mut self.images, at)? else { return Ok(None) };
+        let Some(function) = image.function(offset)? else { return Ok(None) };
+        let find = |name: &str| siblings::find_assembly(name, &self.members, search);
+        let Some(source) = image.source_line(&function, offset, &find, &|name| open_pdbs(name, search))? else {
+            return Ok(None);
+        };
+        Ok(image.name(&function, &find)?.map(|name| source.label(&name)))
     }
 
     pub fn function(&mut self, at: FileOffset, info_bytes: usize) -> Result<Option<ManagedFunction>> {

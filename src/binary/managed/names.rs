@@ -9,9 +9,11 @@ use super::signature::{Instance, MAX_NESTING, ModuleIndex, Parser, Token, Type};
 use crate::binary::demangle::BoundedName;
 use crate::binary::error::{BinaryError, Result};
 
-/// Stands for a type whose assembly is not at hand.
+/// Stands for a type whose assembly is not at hand, or that events give only as an address.
 const UNKNOWN_TYPE: &str = "?";
 const TYPE_DEF_METHOD_LIST: usize = 5;
+/// These have a meaning in the name of an owner, so one that is part of a name gets a backslash.
+const ESCAPED: [char; 7] = [',', '[', ']', '&', '*', '+', '\\'];
 
 /// The runtime writes a type one way as the owner of a method, and another among its arguments.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,6 +22,7 @@ enum Style {
     Argument,
 }
 
+/// Builds one name.
 pub struct Speller<'a> {
     modules: &'a mut dyn FnMut(ModuleIndex) -> Option<Arc<Metadata>>,
     name: BoundedName,
@@ -55,6 +58,21 @@ impl<'a> Speller<'a> {
         Ok(Some(self.name.0))
     }
 
+    /// The type in a row of the first module's `TypeDef` table.
+    pub fn defined_type(mut self, row: u32) -> Result<String> {
+        self.token(Token { module: 0, table: Table::TYPE_DEF, row }, Style::Owner)?;
+        Ok(self.name.0)
+    }
+
+    /// The arguments in a method's signature. A list that is too long for a name is cut.
+    pub fn arguments(mut self, signature: &[u8]) -> Result<String> {
+        let prototype = Parser::new(Cursor::new(signature), 0).prototype()?;
+        match self.list(["", ""], &prototype.arguments, Style::Argument) {
+            Ok(()) | Err(BinaryError::Unsupported(_)) => Ok(self.name.0),
+            Err(error) => Err(error),
+        }
+    }
+
     fn text(&mut self, text: &str) -> Result<()> {
         self.name.write_str(text).map_err(|_| BinaryError::Unsupported("a method name of over 8 KiB"))
     }
@@ -84,10 +102,27 @@ impl<'a> Speller<'a> {
             (Type::Parameter(prefix, number), _) => self.text(&format!("{prefix}{number}")),
             (Type::FunctionPointer(prototype), _) => {
                 self.text("fnptr ")?;
+                self.convention(prototype.convention)?;
                 self.any_type(&prototype.result, style)?;
                 self.list(["(", ")"], &prototype.arguments, style)
             }
+            (Type::Loaded, _) => self.text(UNKNOWN_TYPE),
         }
+    }
+
+    fn convention(&mut self, convention: u8) -> Result<()> {
+        const HAS_THIS: u8 = 0x20;
+        if convention & HAS_THIS != 0 {
+            self.text("instance ")?;
+        }
+        self.text(match convention & 0xf {
+            1 => "unmanaged cdecl ",
+            2 => "unmanaged stdcall ",
+            3 => "unmanaged thiscall ",
+            4 => "unmanaged fastcall ",
+            5 => "vararg ",
+            _ => "",
+        })
     }
 
     fn token(&mut self, token: Token, style: Style) -> Result<()> {
@@ -106,11 +141,19 @@ impl<'a> Speller<'a> {
                 self.text("+")?;
             }
             let (namespace, name) = (metadata.string(namespace)?, metadata.string(name)?);
-            self.text(&if namespace.is_empty() { name } else { format!("{namespace}.{name}") })?;
+            let name = if namespace.is_empty() { name } else { format!("{namespace}.{name}") };
+            self.text(&if style == Style::Owner { escaped(name) } else { name })?;
         }
         self.depth -= 1;
         Ok(())
     }
+}
+
+fn escaped(name: String) -> String {
+    if !name.contains(ESCAPED) {
+        return name;
+    }
+    name.chars().flat_map(|c| ESCAPED.contains(&c).then_some('\\').into_iter().chain([c])).collect()
 }
 
 fn declaring_type(metadata: &Metadata, method: Token) -> Result<Token> {
@@ -138,7 +181,5 @@ fn enclosing_row(metadata: &Metadata, token: Token, first_column: u32) -> Result
     if first_column & 7 < FIRST_NESTED_VISIBILITY {
         return Ok(None);
     }
-    let number = metadata.floor(Table::NESTED_CLASS, 0, token.row)?.ok_or(DAMAGED)?;
-    let [nested, enclosing, ..] = metadata.row(Table::NESTED_CLASS, number)?;
-    Ok((nested == token.row).then_some(enclosing))
+    Ok(metadata.find(Table::NESTED_CLASS, token.row)?.map(|[_, enclosing, ..]| enclosing))
 }

@@ -10,16 +10,20 @@ use super::metadata::Metadata;
 use crate::binary::contents::Contents;
 use crate::binary::error::{BinaryError, Result};
 use crate::binary::hex;
+use crate::model::SharedMemory;
 
 const DAMAGED: BinaryError = BinaryError::Damaged("PE header");
 const MAX_TABLE_BYTES: u64 = 4 << 10;
-const DEBUG_CODEVIEW: u32 = 2;
+pub const DEBUG_CODEVIEW: u32 = 2;
 const DEBUG_PERF_MAP: u32 = 21;
 /// A four-byte tag, a 16-byte signature and a 32-bit number come before the file name in both debug records.
-const DEBUG_NAME_OFFSET: u64 = 24;
+pub const DEBUG_NAME_OFFSET: u64 = 24;
 
+/// A PE image in a file, or in a process.
 pub struct PeFile {
-    pub contents: Contents,
+    contents: Contents,
+    /// Each section lies at its address, rather than at its offset in the file.
+    is_mapped: bool,
     pub machine: u16,
     timestamp: u32,
     directories: Vec<ImageDataDirectory>,
@@ -45,6 +49,7 @@ impl PeFile {
         let section_bytes = u64::from(file.number_of_sections.get(LE)) * size_of::<ImageSectionHeader>() as u64;
         Ok(Some(PeFile {
             contents: contents.clone(),
+            is_mapped: false,
             machine: file.machine.get(LE).0,
             timestamp: file.time_date_stamp.get(LE),
             directories: contents
@@ -54,6 +59,11 @@ impl PeFile {
         }))
     }
 
+    pub fn in_memory(memory: SharedMemory, base: u64, is_mapped: bool) -> Result<PeFile> {
+        let file = PeFile::parse(&Contents::in_memory(memory, base, u32::MAX.into()))?.ok_or(DAMAGED)?;
+        Ok(PeFile { is_mapped, ..file })
+    }
+
     fn section_at(&self, offset: u64) -> Option<&ImageSectionHeader> {
         self.sections
             .iter()
@@ -61,12 +71,18 @@ impl PeFile {
     }
 
     pub fn rva_of(&self, offset: u64) -> Option<u32> {
+        if self.is_mapped {
+            return offset.try_into().ok();
+        }
         let section = self.section_at(offset)?;
         section.virtual_address.get(LE).checked_add((offset - u64::from(section.pointer_to_raw_data.get(LE))) as u32)
     }
 
     /// The bytes from `rva` to the end of the file.
     pub fn at(&self, rva: u32) -> Result<Contents> {
+        if self.is_mapped {
+            return self.contents.tail(rva.into());
+        }
         let offset = self.sections.iter().find_map(|section| {
             let inside =
                 rva.checked_sub(section.virtual_address.get(LE)).filter(|&it| it < section.size_of_raw_data.get(LE))?;
@@ -105,14 +121,22 @@ impl PeFile {
         self.cli_header()?.map_or(Ok(None), |header| self.range(&header.managed_native_header))
     }
 
+    pub fn debug_entries(&self) -> Result<Vec<ImageDebugDirectory>> {
+        let directory = self.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG)?;
+        directory.map_or(Ok(Vec::new()), |directory| directory.records("debug directory", MAX_TABLE_BYTES))
+    }
+
     /// The signatures of the PDB and the map of ReadyToRun methods. `offset` lies in the mapping that they are for.
     pub fn identity(&self, offset: u64) -> Result<Option<String>> {
-        let Some(directory) = self.directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG)? else { return Ok(None) };
+        let entries = self.debug_entries()?;
+        if entries.is_empty() {
+            return Ok(None);
+        }
         let mut identity = serde_json::json!({ "type": "PE", "date_time": self.timestamp });
         // A reader adds this to an address's distance from the start of the mapping, to get its RVA.
         identity["text_offset"] =
             self.section_at(offset).map_or(0, |section| section.virtual_address.get(LE) & !0xfff).into();
-        for entry in directory.records::<ImageDebugDirectory>("debug directory", MAX_TABLE_BYTES)? {
+        for entry in entries {
             let kind = entry.typ.get(LE).0;
             let [name, signature, number] = match kind {
                 DEBUG_CODEVIEW => ["name", "signature", "age"],
@@ -123,7 +147,9 @@ impl PeFile {
             let mut id = record.array::<16>(4)?;
             if kind == DEBUG_CODEVIEW {
                 // A GUID is written with its first three fields as numbers.
-                [0..4, 4..6, 6..8].into_iter().for_each(|field| id[field].reverse());
+                for field in [0..4, 4..6, 6..8] {
+                    id[field].reverse();
+                }
             }
             identity[name] = record.c_string(DEBUG_NAME_OFFSET)?.into();
             identity[signature] = hex(&id).into();

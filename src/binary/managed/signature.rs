@@ -12,6 +12,7 @@ const MAX_ARRAY_RANK: u32 = 32;
 /// An assembly, as an image numbers those that it refers to. Zero is the image's own.
 pub type ModuleIndex = u32;
 
+/// A row of a table in one of those assemblies.
 #[derive(Clone, Copy)]
 pub struct Token {
     pub module: ModuleIndex,
@@ -19,6 +20,7 @@ pub struct Token {
     pub row: u32,
 }
 
+/// A type as a signature gives it.
 pub enum Type {
     Primitive(Primitive),
     Named(Token),
@@ -28,6 +30,8 @@ pub enum Type {
     /// `!n` of the type, or `!!n` of the method.
     Parameter(&'static str, u32),
     FunctionPointer(Box<Prototype>),
+    /// The address of a loaded type, in the signature of a dynamic method.
+    Loaded,
 }
 
 /// A built-in type, as the runtime spells it in a type's name and in a list of arguments.
@@ -37,7 +41,10 @@ pub struct Primitive {
     pub argument_name: &'static str,
 }
 
+/// The signature of a method.
 pub struct Prototype {
+    /// Its calling convention, and whether it has a `this`.
+    pub convention: u8,
     pub result: Type,
     pub arguments: Vec<Type>,
 }
@@ -89,6 +96,8 @@ const VECTOR: u8 = 0x1d;
 const METHOD_PARAMETER: u8 = 0x1e;
 const REQUIRED_MODIFIER: u8 = 0x1f;
 const OPTIONAL_MODIFIER: u8 = 0x20;
+const LOADED: u8 = 0x21;
+const LOADED_MODIFIER: u8 = 0x22;
 const OTHER_MODULE: u8 = 0x3f;
 
 const HAS_TYPE_ARGUMENTS: u32 = 0x04;
@@ -98,6 +107,7 @@ const IS_CONSTRAINED: u32 = 0x20;
 const HAS_OWNER: u32 = 0x40;
 const HAS_MODULE: u32 = 0x80;
 
+/// Reads signatures from bytes.
 pub struct Parser<'a> {
     pub cursor: Cursor<'a>,
     /// Where tokens point unless they say otherwise. The arguments of a generic type go back to it.
@@ -136,11 +146,12 @@ impl<'a> Parser<'a> {
 
     pub fn prototype(&mut self) -> Result<Prototype> {
         const IS_GENERIC: u8 = 0x10;
-        if self.cursor.u8()? & IS_GENERIC != 0 {
+        let convention = self.cursor.u8()?;
+        if convention & IS_GENERIC != 0 {
             self.cursor.compressed()?;
         }
         let count = self.cursor.compressed()?;
-        Ok(Prototype { result: self.any_type()?, arguments: self.list(count)? })
+        Ok(Prototype { convention, result: self.any_type()?, arguments: self.list(count)? })
     }
 
     pub fn any_type(&mut self) -> Result<Type> {
@@ -174,6 +185,15 @@ impl<'a> Parser<'a> {
             METHOD_PARAMETER => Type::Parameter("!!", self.cursor.compressed()?),
             REQUIRED_MODIFIER | OPTIONAL_MODIFIER => {
                 self.token(module)?;
+                self.type_in(module)?
+            }
+            LOADED => {
+                self.cursor.take(8)?;
+                Type::Loaded
+            }
+            LOADED_MODIFIER => {
+                // Whether it is required, and its address.
+                self.cursor.take(9)?;
                 self.type_in(module)?
             }
             FUNCTION_POINTER => Type::FunctionPointer(Box::new(self.prototype()?)),

@@ -106,14 +106,14 @@ fn an_image_says_which_pdb_and_map_belong_to_it() {
 }
 
 #[test]
-fn an_image_for_arm64_is_refused() {
+fn an_image_for_another_cpu_is_refused() {
     let path = framework_file(10, "System.Web.HttpUtility.dll");
     let (mut bytes, at) = (fs::read(&path).unwrap(), symbols(&path)[0].start);
     let machine = usize::from(bytes[0x3c]) + 4;
-    bytes[machine..machine + 2].copy_from_slice(&(0xaa64_u16 ^ 0x7b79).to_le_bytes());
+    bytes[machine..machine + 2].copy_from_slice(&(0x6264_u16 ^ 0x7b79).to_le_bytes());
     let mut binary = Binary::from_bytes(bytes);
     assert!(binary.symbol(at).is_none() && binary.managed_function(at, 4).is_none());
-    assert!(binary.problem().unwrap().contains("x86-64"));
+    assert!(binary.problem().unwrap().contains("another system or CPU"));
 }
 
 #[test]
