@@ -1,3 +1,4 @@
 //! Where named rows go.
 
+pub mod file;
 pub mod push;

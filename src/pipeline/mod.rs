@@ -1,21 +1,7 @@
 //! Orders, unwinds, names and writes records. It needs no privileges, so a captured stream can be replayed.
 
-mod files;
 mod gauges;
-mod known_binary;
-mod late_names;
-mod library;
-mod naming;
-mod placement;
-mod process;
-mod schemas;
-mod sites;
-mod stacks;
-mod state;
-mod stepping;
-mod tally;
-mod thread;
-mod trace;
+pub mod totals;
 mod window;
 
 use std::path::PathBuf;
@@ -25,15 +11,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::files::FileOutput;
-pub use self::files::Sink;
 pub use self::gauges::{BacklogBytes, Gauges};
-use self::library::{Binaries, CodeCache};
-use self::state::Resolver;
-pub use self::tally::RecordingTotals;
 use self::window::Window;
 use crate::model::Timestamp;
+use crate::output::file::FileOutput;
+pub use crate::output::file::Sink;
+pub use crate::pipeline::totals::RecordingTotals;
 use crate::record::{Record, RecordKind};
+use crate::resolve::code_cache::{Binaries, CodeCache};
+use crate::resolve::resolver::Resolver;
 use crate::symbols::KernelSymbols;
 
 /// With the ordering window, this keeps what a kill can lose under two seconds.

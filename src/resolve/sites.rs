@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::naming::Label;
+use crate::resolve::naming::Label;
 use crate::unwind::rules::Position;
 use crate::unwind::{Site, Step};
 

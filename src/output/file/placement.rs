@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::trace::TraceWriter;
 use crate::model::FileOffset;
 use crate::nettrace::writer::ThreadIndex;
+use crate::output::file::trace_writer::TraceWriter;
 use crate::process::{FileId, RangeMap};
 
 /// TraceEvent passes sizes through 32-bit casts.

@@ -1,16 +1,16 @@
 //! Turns one thread's samples, waits and events into rows.
 
-use super::library::CodeCache;
-use super::naming::Namer;
-use super::process::Process;
-use super::stacks::NodeId;
-use super::stepping::Stepper;
-use super::tally::RecordingTotals;
-use super::trace::{PerEpoch, TraceWriter, Value};
 use crate::model::{Loss, Registers, StackEnd, Tid, Timestamp};
 use crate::nettrace::writer::{DraftRow, ThreadIndex, put_varint};
+use crate::output::file::trace_writer::{PerEpoch, TraceWriter, Value};
+use crate::pipeline::totals::RecordingTotals;
 use crate::process::MappingKind;
 use crate::record::{Event, RawStack, Sample, SampleCause, UserStack, Wait};
+use crate::resolve::code_cache::CodeCache;
+use crate::resolve::naming::Namer;
+use crate::resolve::process::Process;
+use crate::resolve::stepping::Stepper;
+use crate::stacks::trie::NodeId;
 use crate::unwind::rules::Position;
 use crate::unwind::{Mirror, Site, StackBytes, StackCopy, Walk};
 

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::naming::Label;
 use crate::nettrace::writer::{Encoder, StackId};
+use crate::resolve::naming::Label;
 
 /// About 6 MiB. Beyond it the table starts again, and the file repeats the stacks that are still in use.
 const MAX_NODES: usize = 110_000;

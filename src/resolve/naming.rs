@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::library::CodeCache;
-use super::placement::{Image, Placer};
-use super::process::{AttachState, Process};
-use super::trace::TraceWriter;
 use crate::model::FileOffset;
 use crate::nettrace::vocabulary::{
     DOTNET_CODE_MAPPING, JIT_MAPPING, KERNEL_MAPPING, MARKER_MAPPING, UNNAMED_DOTNET_CODE,
 };
+use crate::output::file::placement::{Image, Placer};
+use crate::output::file::trace_writer::TraceWriter;
 use crate::process::{Mapping, MappingKind};
+use crate::resolve::code_cache::CodeCache;
+use crate::resolve::process::{AttachState, Process};
 use crate::symbols::is_framework_module;
 use crate::unwind::Site;
 

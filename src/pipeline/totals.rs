@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::stacks::Node;
-use super::trace::TraceWriter;
 use crate::model::{Loss, Pid, StackEnd};
+use crate::output::file::trace_writer::TraceWriter;
+use crate::stacks::trie::Node;
 use crate::symbols::{is_framework_function, short_name};
 
 const MAX_NOTES: usize = 24;

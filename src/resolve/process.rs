@@ -4,17 +4,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use super::late_names::LateNames;
-use super::placement::{Placement, Placer};
-use super::sites::Sites;
-use super::stacks::NodeId;
-use super::tally::MethodSamples;
-use super::trace::{PerEpoch, TraceWriter, Value};
 use crate::model::{Pid, Tid, Timestamp};
 use crate::nettrace::vocabulary::NAME_SLASH;
 use crate::nettrace::writer::ThreadIndex;
+use crate::output::file::late_names::LateNames;
+use crate::output::file::placement::{Placement, Placer};
+use crate::output::file::trace_writer::{PerEpoch, TraceWriter, Value};
+use crate::pipeline::totals::MethodSamples;
 use crate::process::{CodeMap, ProcessInfo};
 use crate::record::RuntimeChange;
+use crate::resolve::sites::Sites;
+use crate::stacks::trie::NodeId;
 use crate::symbols::PerfMap;
 
 const PERF_MAP_RETRY: Duration = Duration::from_secs(1);

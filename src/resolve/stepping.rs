@@ -1,9 +1,9 @@
 //! Finds the unwind rule for an address of a process, whatever kind of code is there.
 
-use super::library::{CodeCache, ProcessMemory};
-use super::process::{AttachState, Process};
 use crate::model::{FrameRule, Timestamp};
 use crate::process::{Mapping, MappingKind};
+use crate::resolve::code_cache::{CodeCache, ProcessMemory};
+use crate::resolve::process::{AttachState, Process};
 use crate::unwind::rules::{self, Memory, Position, Rule};
 use crate::unwind::{Miss, RuleSource, Site, Step};
 

@@ -1,12 +1,17 @@
 //! When the rows go to disk, and when one file ends and the next begins.
 
+pub mod late_names;
+pub mod placement;
+pub mod schemas;
+pub mod trace_writer;
+
 use std::time::Duration;
 
-use super::Options;
-use super::state::Resolver;
-use super::trace::TraceWriter;
 use crate::model::Timestamp;
 use crate::nettrace::writer::Header;
+use crate::output::file::trace_writer::TraceWriter;
+use crate::pipeline::Options;
+use crate::resolve::resolver::Resolver;
 use crate::sys::clock;
 
 /// Where the bytes go.

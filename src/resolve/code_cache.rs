@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::known_binary::CachedBinary;
 use crate::binary::{Binary, DebugSearch};
 use crate::model::{JitMethod, Pid, Timestamp};
 use crate::process::{FileId, LoadedMethod, MappedFile, Mapping, MappingKind};
 use crate::record::{Record, RecordKind, RuntimeChange};
+use crate::resolve::cached_binary::CachedBinary;
 use crate::symbols::KernelSymbols;
 use crate::sys::root::Root;
 use crate::unwind::rules::{JitUnwind, Memory};

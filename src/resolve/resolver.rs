@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::library::CodeCache;
-use super::process::Process;
-use super::tally::RecordingTotals;
-use super::thread::{RowWriter, Thread};
-use super::trace::{TableUse, TraceWriter};
 use crate::model::{Loss, Pid, Tid, Timestamp};
 use crate::nettrace::vocabulary::RECORDING_STARTED;
 use crate::nettrace::writer::DraftRow;
+use crate::output::file::trace_writer::{TableUse, TraceWriter};
+use crate::pipeline::totals::RecordingTotals;
 use crate::record::{Record, RecordKind, RuntimeChange, StackChange};
+use crate::resolve::code_cache::CodeCache;
+use crate::resolve::process::Process;
+use crate::resolve::thread::{RowWriter, Thread};
 
 /// Rows can trail the exit of their process or thread by this much.
 const KEEP_AFTER_EXIT: Duration = Duration::from_secs(1);
@@ -256,7 +256,7 @@ mod tests {
 
     use super::*;
     use crate::nettrace::writer::Header;
-    use crate::pipeline::library::Binaries;
+    use crate::resolve::code_cache::Binaries;
     use crate::unwind::rules::tests::jit_method;
 
     #[test]

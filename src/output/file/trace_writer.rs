@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::schemas::{OwnSchemas, Schemas};
-use super::stacks::{NodeId, StackTrie};
 use crate::model::{FileOffset, Pid, Tid, Timestamp};
 use crate::nettrace::writer::{Encoder, Header, MAX_PAYLOAD, Row, SchemaId, ThreadIndex, clipped, put_varint};
+use crate::output::file::schemas::{OwnSchemas, Schemas};
 use crate::record::Event;
+use crate::stacks::trie::{NodeId, StackTrie};
 
 /// Longer names are cut, so that any row fits.
 const MAX_TEXT: usize = 8000;

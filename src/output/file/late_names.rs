@@ -4,10 +4,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::trace::TraceWriter;
 use crate::model::{FileOffset, Timestamp};
 use crate::nettrace::vocabulary::{LATE_NAMES_MAPPING, UNNAMED_DOTNET_CODE};
 use crate::nettrace::writer::ThreadIndex;
+use crate::output::file::trace_writer::TraceWriter;
 use crate::process::CodeMap;
 
 const MAX_ADDRESSES: u64 = 1 << 16;
