@@ -155,9 +155,9 @@ pub fn print_summary(summary: &Summary, terminal: &Terminal) {
     tally
         .notes
         .iter()
+        .map(ToString::to_string)
         .filter(|note| !terminal.warned.contains(note))
-        .flat_map(|note| note.lines())
-        .for_each(|line| row("note", line));
+        .for_each(|note| note.lines().for_each(|line| row("note", line)));
     if tally.notes_left_out > 0 {
         row("note", &format!("and {} more", grouped(tally.notes_left_out)));
     }

@@ -1,5 +1,6 @@
-//! Memory that is read from outside.
+//! Bytes by address.
 
+use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -11,6 +12,12 @@ pub trait Memory {
 }
 
 pub type SharedMemory = Arc<dyn Memory + Send + Sync>;
+
+impl fmt::Debug for dyn Memory + Send + Sync {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Memory")
+    }
+}
 
 /// For `/proc/PID/mem`.
 impl Memory for File {

@@ -2,6 +2,7 @@
 
 pub mod arch;
 mod event;
+mod frame_names;
 mod ids;
 mod loss;
 mod managed;
@@ -12,6 +13,7 @@ mod text;
 
 pub use arch::{FrameRule, Register, Registers, ReturnAddress};
 pub use event::*;
+pub use frame_names::*;
 pub use ids::*;
 pub use loss::*;
 pub use managed::*;

@@ -1,5 +1,7 @@
 //! The providers, events and names that give a ucollect trace its meaning. See `docs/file-format.md`.
 
+pub use crate::model::{DOTNET_CODE_MAPPING, JIT_MAPPING, MARKER_MAPPING};
+
 pub const UNIVERSAL_SYSTEM: &str = "Universal.System";
 pub const EXISTING_PROCESS: u32 = 0;
 pub const PROCESS_CREATE: u32 = 1;
@@ -21,6 +23,8 @@ pub const UCOLLECT: &str = "UCollect";
 pub const COUNT: &str = "Count";
 /// The name of the count that marks the moment when sampling went live, in a recording's first file.
 pub const RECORDING_STARTED: &str = "recording.started";
+/// The same for the moment when sampling stopped, in its last file.
+pub const RECORDING_STOPPED: &str = "recording.stopped";
 /// `Text`: something that the closing summary warned of.
 pub const NOTE: &str = "Note";
 /// `Cgroup`, `Container`, `EntryAssembly` and `Runtime`, each possibly empty. The last row holds.
@@ -31,17 +35,6 @@ pub const TRACEPOINT_PROVIDER_PREFIX: &str = "Linux.";
 
 /// Nanoseconds of CPU time for each sample: a key of the trace header.
 pub const SAMPLING_RATE_KEY: &str = "ExpectedCPUSamplingRate";
-
-pub const KERNEL_MAPPING: &str = "vmlinux";
-/// Holds the marker frames of cut stacks.
-pub const MARKER_MAPPING: &str = "[ucollect]";
-/// Holds a .NET runtime's stubs, and its compiled code that has no name or no assembly.
-pub const DOTNET_CODE_MAPPING: &str = "[dotnet]";
-pub const UNNAMED_DOTNET_CODE: &str = "[stub or unnamed code]";
-/// Holds the managed code that was sampled before a slow runtime had named it. Its symbols follow their samples.
-pub const LATE_NAMES_MAPPING: &str = "(assembly unknown).dll";
-/// Holds the generated code of other runtimes.
-pub const JIT_MAPPING: &str = "[jit]";
 
 /// Stands for `/` in the name of a process.
 pub const NAME_SLASH: &str = "\u{2215}";

@@ -4,11 +4,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use crate::record::{Record, RecordKind};
 
+/// Figures that one thread sets and the other reads.
 #[derive(Default)]
 pub struct Gauges {
     /// The bytes of the records that have been sent and not yet written.
     pub sample_backlog: AtomicUsize,
     pub event_backlog: AtomicUsize,
+    /// The same for every other record: processes, threads, mappings and methods.
+    pub fact_backlog: AtomicUsize,
     /// A mirror is out of step, so the sampler must send whole stacks once.
     pub needs_whole_stacks: AtomicBool,
     /// The file has reached `--max-size`.
@@ -24,6 +27,7 @@ pub struct Gauges {
 pub struct BacklogBytes {
     pub samples: usize,
     pub events: usize,
+    pub facts: usize,
 }
 
 impl BacklogBytes {
@@ -32,7 +36,7 @@ impl BacklogBytes {
         match record.body {
             _ if record.is_sample() => self.samples += record.size(),
             RecordKind::Event(_) => self.events += record.size(),
-            _ => {}
+            _ => self.facts += record.size(),
         }
     }
 }
@@ -41,10 +45,12 @@ impl Gauges {
     pub fn add_backlog(&self, load: &BacklogBytes) {
         self.sample_backlog.fetch_add(load.samples, Relaxed);
         self.event_backlog.fetch_add(load.events, Relaxed);
+        self.fact_backlog.fetch_add(load.facts, Relaxed);
     }
 
     pub fn remove_backlog(&self, load: &BacklogBytes) {
         self.sample_backlog.fetch_sub(load.samples, Relaxed);
         self.event_backlog.fetch_sub(load.events, Relaxed);
+        self.fact_backlog.fetch_sub(load.facts, Relaxed);
     }
 }

@@ -1,7 +1,7 @@
-//! Orders, unwinds, names and writes records. It needs no privileges, so a captured stream can be replayed.
+//! Puts records in order, and drives the resolver and the outputs. It needs no privileges, so a stream can be replayed.
 
 mod gauges;
-pub mod totals;
+mod outputs;
 mod window;
 
 use std::path::PathBuf;
@@ -12,23 +12,21 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::gauges::{BacklogBytes, Gauges};
+use self::outputs::Outputs;
+pub use self::outputs::RecordingTotals;
 use self::window::Window;
-use crate::model::Timestamp;
-use crate::output::file::FileOutput;
-pub use crate::output::file::Sink;
-pub use crate::pipeline::totals::RecordingTotals;
+use crate::model::{NamesNote, Pid, Timestamp};
+use crate::output::Output;
+use crate::output::file::FileOptions;
 use crate::record::{Record, RecordKind};
-use crate::resolve::code_cache::{Binaries, CodeCache};
-use crate::resolve::resolver::Resolver;
+use crate::resolve::{CodeCache, Resolver};
 use crate::symbols::KernelSymbols;
 
-/// With the ordering window, this keeps what a kill can lose under two seconds.
-const COMMIT_PERIOD: Duration = Duration::from_millis(450);
-const TIDY_PERIOD: Duration = Duration::from_secs(1);
-const COMMIT_BYTES: usize = 1 << 20;
+const EVICT_PERIOD: Duration = Duration::from_secs(1);
 /// Samples stop waiting for names when this much is held behind them.
 const PATIENCE_BYTES: usize = 8 << 20;
 
+/// What a recording's rows and files depend on, beside its records.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Options {
     pub start: Timestamp,
@@ -40,6 +38,13 @@ pub struct Options {
     pub rotate: Option<Duration>,
 }
 
+impl Options {
+    pub fn for_files(&self) -> FileOptions {
+        let Options { start, period_ns, max_size, rotate, .. } = *self;
+        FileOptions { start, header_keys: self.header_keys.clone(), period_ns, max_size, rotate }
+    }
+}
+
 /// The records that had arrived by `time`.
 #[derive(Serialize, Deserialize)]
 pub struct Batch {
@@ -47,79 +52,70 @@ pub struct Batch {
     pub records: Vec<Record>,
 }
 
-pub struct Pipeline<S> {
+/// Everything between the sources and the destinations of one recording.
+pub struct Pipeline {
     gauges: Arc<Gauges>,
-    files: FileOutput<S>,
     window: Window,
-    state: Resolver,
-    last_commit: Timestamp,
-    last_tidy: Timestamp,
+    resolver: Resolver,
+    outputs: Outputs,
+    last_eviction: Timestamp,
 }
 
-impl<S: Sink> Pipeline<S> {
-    pub fn new(options: Options, gauges: Arc<Gauges>, sink: S) -> Pipeline<S> {
-        let (files, trace) = FileOutput::begin(options.clone(), sink);
-        let mut tally = RecordingTotals::default();
-        tally.begin_file();
+impl Pipeline {
+    pub fn new(options: Options, gauges: Arc<Gauges>, outputs: Vec<Box<dyn Output>>) -> Pipeline {
         let kernel = KernelSymbols::load().ok().filter(|symbols| !symbols.is_hidden());
-        if kernel.is_none() {
-            tally.note("kernel frames have no names, as /proc/kallsyms hides its addresses".into());
+        let is_kernel_hidden = kernel.is_none();
+        let cache = CodeCache::new(kernel, options.symbol_dirs, options.with_inlines);
+        let mut resolver = Resolver::new(cache, options.start);
+        let mut outputs = Outputs::new(outputs);
+        if is_kernel_hidden {
+            let note = RecordKind::Note(NamesNote::KernelHidden.into());
+            resolver.apply(Record::about(Pid(0), options.start, note), false, &mut outputs);
         }
-        let binaries = Binaries::new(options.symbol_dirs);
-        let library = CodeCache { binaries, kernel, jit: Default::default(), with_inlines: options.with_inlines };
-        let state = Resolver::new(trace, library, tally, ((options.period_ns + 500_000) / 1_000_000).max(1));
-        let (last_commit, last_tidy) = (options.start, options.start);
-        Pipeline { gauges, files, window: Window::default(), state, last_commit, last_tidy }
+        Pipeline { gauges, window: Window::default(), resolver, outputs, last_eviction: options.start }
     }
 
     pub fn push(&mut self, Batch { time, records }: Batch) {
-        if let Some(began) = records.iter().find(|record| matches!(record.body, RecordKind::SamplingBegan)) {
-            self.files.rotate_from(began.time);
+        for record in &records {
+            self.resolver.see_arrival(record, time);
         }
-        records.iter().for_each(|record| self.state.library.jit.see_arrival(record, time));
         self.window.add(records);
-        let backlog = self.gauges.sample_backlog.load(Relaxed) + self.gauges.event_backlog.load(Relaxed);
-        self.release(time - window::DELAY, (backlog < PATIENCE_BYTES).then(|| time - window::PATIENCE));
+        let backlog = self.gauges.sample_backlog.load(Relaxed).saturating_add(self.gauges.event_backlog.load(Relaxed));
+        let reached = self.release(time - window::DELAY, (backlog < PATIENCE_BYTES).then(|| time - window::PATIENCE));
+        self.outputs.flush_if_due(reached, &mut self.resolver);
 
-        if time.since(self.last_tidy) >= TIDY_PERIOD {
-            self.last_tidy = time;
-            self.state.tidy();
+        if time.since(self.last_eviction) >= EVICT_PERIOD {
+            self.last_eviction = time;
+            self.resolver.refresh(reached, &mut self.outputs);
+            self.resolver.evict(&mut self.outputs);
             self.window.shrink();
         }
-        if time.since(self.last_commit) >= COMMIT_PERIOD {
-            self.last_commit = time;
-            self.files.commit(&mut self.state);
-        }
-        let counts = &self.state.tally.counts;
-        self.gauges.samples.store(counts.samples, Relaxed);
-        self.gauges.events.store(counts.events + counts.waits, Relaxed);
-        self.gauges.lost.store(counts.lost.values().sum(), Relaxed);
-        self.gauges.bytes.store(self.files.total_bytes(&self.state.trace), Relaxed);
+        self.update_gauges();
     }
 
     /// Writes all that is left. Sampling stopped at `end`.
     pub fn finish(mut self, end: Timestamp) -> RecordingTotals {
-        self.files.rotate_only_before(end - window::DELAY);
+        self.outputs.expect_end(end);
         self.release(end, None);
-        self.files.end(end, &mut self.state);
+        self.outputs.flush_if_due(end, &mut self.resolver);
+        self.outputs.stop(end, &mut self.resolver);
         self.release(Timestamp(u64::MAX), None);
-        self.state.tidy();
-        self.files.close(&mut self.state);
-        self.state.into_tally()
+        self.resolver.refresh(end, &mut self.outputs);
+        let busiest = self.resolver.finish(&mut self.outputs);
+        self.outputs.finish(busiest, self.resolver.stacks())
     }
 
-    /// Writes the records up to `limit`. One that is newer than `patient_after` may hold the rest back.
-    fn release(&mut self, limit: Timestamp, patient_after: Option<Timestamp>) {
-        let Pipeline { gauges, files, window, state, .. } = self;
-        let (mut done, mut reached) = (BacklogBytes::default(), limit);
+    /// Writes the records up to `limit`, and returns how far it got. One that is newer than `may_wait_after` may hold
+    /// the rest back.
+    fn release(&mut self, limit: Timestamp, may_wait_after: Option<Timestamp>) -> Timestamp {
+        let Pipeline { gauges, window, resolver, outputs, .. } = self;
+        let mut done = BacklogBytes::default();
+        let mut reached = limit;
         while let Some(record) = window.pop_until(limit) {
-            files.rotate_if_due(record.time, state);
+            outputs.flush_if_due(record.time, resolver);
             done.add(&record);
-            if files.is_full && record.is_row() {
-                continue;
-            }
-            let may_wait = patient_after.is_some_and(|after| record.time > after);
-            if let Some(held) = state.apply(record, may_wait) {
+            let may_wait = may_wait_after.is_some_and(|after| record.time > after);
+            if let Some(held) = resolver.apply(record, may_wait, outputs) {
                 // It has been unpacked, and has another size now.
                 let mut kept = BacklogBytes::default();
                 kept.add(&held);
@@ -128,18 +124,19 @@ impl<S: Sink> Pipeline<S> {
                 window.put_back(held);
                 break;
             }
-            if state.trace.encoder.pending_bytes() > COMMIT_BYTES {
-                files.commit(state);
-            }
-            files.end_if_large(state);
-        }
-        if reached != Timestamp(u64::MAX) {
-            files.rotate_if_due(reached, state);
-            state.trace.now = state.trace.now.max(reached);
         }
         gauges.remove_backlog(&done);
-        gauges.is_full.store(files.is_full, Relaxed);
-        if std::mem::take(&mut state.needs_whole_stacks) {
+        reached
+    }
+
+    fn update_gauges(&mut self) {
+        let (gauges, saved) = (&self.gauges, self.outputs.saved());
+        gauges.samples.store(saved.counts.samples, Relaxed);
+        gauges.events.store(saved.counts.events + saved.counts.waits, Relaxed);
+        gauges.lost.store(saved.counts.lost.values().sum(), Relaxed);
+        gauges.bytes.store(saved.bytes, Relaxed);
+        gauges.is_full.store(saved.is_full, Relaxed);
+        if std::mem::take(&mut self.resolver.needs_whole_stacks) {
             gauges.needs_whole_stacks.store(true, Relaxed);
         }
     }

@@ -15,6 +15,7 @@ const MAX_MAPPINGS: usize = 1 << 18;
 const MAX_METHODS: usize = 1 << 20;
 const MAX_MODULES: usize = 1 << 16;
 
+/// A method's code, and since when it is known to be there.
 #[derive(Debug)]
 pub struct LoadedMethod {
     pub method: JitMethod,

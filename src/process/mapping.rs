@@ -1,13 +1,12 @@
 //! A process's identity and its executable mappings, with the handles that outlive the process.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::FileOffset;
+use crate::model::{FileOffset, SharedMemory};
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::root::Root;
 
@@ -21,6 +20,11 @@ pub struct ProcessInfo {
     pub started: Option<SystemTime>,
     pub cgroup: String,
     pub container: String,
+    /// `OTEL_SERVICE_NAME` and `HOSTNAME` in its environment, where those were read.
+    #[serde(default)]
+    pub service_name: String,
+    #[serde(default)]
+    pub host_name: String,
     #[serde(skip)]
     pub root: Option<Arc<Root>>,
 }
@@ -68,7 +72,7 @@ pub struct Mapping {
     pub file: Option<Arc<MappedFile>>,
     /// `/proc/PID/mem`, for generated code. It keeps to this address space across an exec or a reused PID.
     #[serde(skip)]
-    pub memory: Option<Arc<File>>,
+    pub memory: Option<SharedMemory>,
 }
 
 impl Mapping {

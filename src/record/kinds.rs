@@ -39,6 +39,13 @@ impl Record {
                 RecordKind::Sample(sample) => size_of::<Sample>() + stack_size(&sample.stack),
                 RecordKind::WaitEnded(wait) => size_of::<Wait>() + stack_size(&wait.stack),
                 RecordKind::Event(event) => size_of::<Event>() + stack_size(&event.stack) + event.payload.len(),
+                RecordKind::Mapped(mapping) | RecordKind::MappedInGap(mapping) => {
+                    size_of::<Mapping>() + mapping.path.len()
+                }
+                RecordKind::Described(info) => size_of::<ProcessInfo>() + info.cgroup.len() + info.container.len(),
+                RecordKind::Runtime(RuntimeChange::MethodLoaded(method)) => size_of::<JitMethod>() + method.name.len(),
+                RecordKind::Runtime(RuntimeChange::ModuleLoaded { path, .. }) => path.len(),
+                RecordKind::ThreadNamed(name) | RecordKind::KernelCodeLoaded { name, .. } => name.len(),
                 _ => 0,
             }
     }

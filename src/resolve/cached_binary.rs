@@ -15,6 +15,7 @@ const MAX_ANSWERS: usize = 4096;
 /// An answer with its key, its share of the table, and a name of the usual length.
 const ANSWER_BYTES: usize = 128;
 
+/// A binary, and its answers by file offset.
 pub struct CachedBinary {
     pub binary: Binary,
     steps: FxHashMap<(FileOffset, Position), Option<Step>>,
@@ -24,8 +25,12 @@ pub struct CachedBinary {
 
 impl CachedBinary {
     pub fn new(binary: Binary) -> CachedBinary {
-        let (steps, return_addresses, symbols) = Default::default();
-        CachedBinary { binary, steps, return_addresses, symbols }
+        CachedBinary {
+            binary,
+            steps: FxHashMap::default(),
+            return_addresses: FxHashMap::default(),
+            symbols: FxHashMap::default(),
+        }
     }
 
     pub fn step(&mut self, at: FileOffset, position: Position) -> Option<Step> {

@@ -1,10 +1,21 @@
-//! Records to named stacks.
+//! Turns records, taken in time order, into rows with named stacks. It knows nothing of where they go.
 
-pub mod cached_binary;
-pub mod code_cache;
-pub mod naming;
-pub mod process;
-pub mod resolver;
-pub mod sites;
-pub mod stepping;
-pub mod thread;
+mod binaries;
+mod busiest;
+mod cached_binary;
+mod code_cache;
+mod generated;
+mod jit_unwinds;
+mod kernel;
+mod name_files;
+mod naming;
+mod process;
+mod resolver;
+mod rows;
+mod sites;
+mod stepping;
+mod thread;
+
+pub use busiest::Busiest;
+pub use code_cache::CodeCache;
+pub use resolver::Resolver;

@@ -1,155 +1,104 @@
-//! Names an address of a process, and puts the mapping and symbol that a reader needs into the file.
+//! Names the addresses of a process, and gives each frame its id in the trie.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::FileOffset;
-use crate::nettrace::vocabulary::{
-    DOTNET_CODE_MAPPING, JIT_MAPPING, KERNEL_MAPPING, MARKER_MAPPING, UNNAMED_DOTNET_CODE,
-};
-use crate::output::file::placement::{Image, Placer};
-use crate::output::file::trace_writer::TraceWriter;
+use super::code_cache::CodeCache;
+use super::process::Process;
+use crate::model::{MARKER_MAPPING, StackEnd, Timestamp, UNMAPPED_CODE};
 use crate::process::{Mapping, MappingKind};
-use crate::resolve::code_cache::CodeCache;
-use crate::resolve::process::{AttachState, Process};
-use crate::symbols::is_framework_module;
+use crate::stacks::{FrameId, Image, MethodName, NamedFrame, NodeId, StackTrie};
 use crate::unwind::Site;
 
-const KERNEL_TEXT: Range<u64> = 0xffff_ffff_8000_0000..0xffff_ffff_ff00_0000;
-/// The distance between the made-up addresses of inlined frames.
-const INLINED_SIZE: u64 = 2;
+/// Beyond this many, a process's images are forgotten and described again.
+const MAX_IMAGES: usize = 4096;
 
-/// What stands in the file for one frame.
-#[derive(Debug, Clone, Copy)]
-pub struct Label {
-    address: u64,
-    /// More than one where functions were inlined.
-    count: u8,
-    pub is_named: bool,
-    /// An index into the process's own methods, or 0.
-    pub own_method: u16,
-}
-
-impl Label {
-    fn at(address: u64, is_named: bool) -> Label {
-        Label { address, count: 1, is_named, own_method: 0 }
-    }
-
-    /// Outermost first.
-    #[inline]
-    pub fn addresses(self) -> impl Iterator<Item = u64> {
-        (0..u64::from(self.count)).rev().map(move |index| self.address + index * INLINED_SIZE)
-    }
-}
-
+/// Builds the stacks of one process at one moment.
 pub struct Namer<'a> {
     pub process: &'a mut Process,
-    pub library: &'a mut CodeCache,
-    pub trace: &'a mut TraceWriter,
+    pub cache: &'a mut CodeCache,
+    pub stacks: &'a mut StackTrie,
+    pub now: Timestamp,
 }
 
 impl Namer<'_> {
+    /// The stack in which `caller` calls the code at `site`.
     #[inline]
-    pub fn label(&mut self, site: Site) -> Label {
-        match self.process.sites.get(site).and_then(|known| known.label) {
-            Some(label) => label,
-            None => self.find_label(site),
-        }
+    pub fn push(&mut self, caller: NodeId, site: Site) -> NodeId {
+        let known = self.process.sites.get(site).and_then(|known| known.frame);
+        let frame = known.unwrap_or_else(|| self.find_frame(site));
+        self.stacks.push(caller, frame)
     }
 
-    /// A frame that is no code, such as the root of a cut stack.
-    pub fn marker(&mut self, text: &str) -> Label {
-        Label::at(self.placer().address_in_body(MARKER_MAPPING, text, 0, 0), true)
+    /// The empty stack, or the marker of a cut one.
+    #[inline]
+    pub fn root(&mut self, end: StackEnd) -> NodeId {
+        let Some(text) = end.marker() else { return NodeId::EMPTY };
+        let known = self.process.sites.markers[end as usize];
+        let marker = known.unwrap_or_else(|| self.intern(NamedFrame::Named(MethodName::new(MARKER_MAPPING, text))));
+        self.process.sites.markers[end as usize] = Some(marker);
+        self.stacks.push(NodeId::EMPTY, marker)
     }
 
     #[cold]
-    fn find_label(&mut self, site: Site) -> Label {
+    fn find_frame(&mut self, site: Site) -> FrameId {
         let address = site.instruction();
-        let label = match self.process.code.mapping(address).cloned() {
-            _ if address >= 1 << 63 && self.process.code.mapping(address).is_none() => self.kernel_label(address),
-            Some(mapping) if mapping.kind == MappingKind::Generated => self.generated_label(address),
-            Some(mapping) => self.file_label(&mapping, address),
+        let frame = match self.process.code.mapping(address).cloned() {
+            Some(mapping) if mapping.kind == MappingKind::Generated => {
+                let Process { generated, code, info, sites, .. } = self.process;
+                let frame = generated.frame(address, self.now, code, info, sites);
+                self.intern(frame)
+            }
+            Some(mapping) => self.file_frame(&mapping, address),
+            None if address >= 1 << 63 => self.stacks.intern(self.process.key, None, self.cache.kernel.frame(address), |_| 0),
             // It is not remembered, since the mapping may yet be found.
-            None => return Label { is_named: false, ..self.marker("[unmapped code]") },
+            None => return self.intern(NamedFrame::Unnamed(MethodName::new(MARKER_MAPPING, UNMAPPED_CODE))),
         };
-        *self.process.sites.entry(site).label.insert(label)
+        self.process.sites.entry(site).frame = Some(frame);
+        frame
     }
 
-    fn placer(&mut self) -> Placer<'_> {
-        self.process.placer(self.trace)
+    fn intern(&mut self, frame: NamedFrame) -> FrameId {
+        let Process { key, busy, .. } = self.process;
+        self.stacks.intern(*key, None, frame, |frame| frame.name().map_or(0, |name| busy.tag(frame.module(), name)))
     }
 
-    fn kernel_label(&mut self, address: u64) -> Label {
-        let symbol = self.library.kernel.as_ref().and_then(|symbols| symbols.lookup(address));
-        let mut placer = self.process.placer(self.trace);
-        let placed = match &symbol {
-            // Modules and BPF programs come and go, and their addresses are reused.
-            Some(symbol) if symbol.module.is_some() || !KERNEL_TEXT.contains(&address) => {
-                let name = format!("{} [{}]", symbol.name, symbol.module.unwrap_or("kernel"));
-                placer.address_in_body(KERNEL_MAPPING, &name, symbol.size, address - symbol.start)
-            }
-            None if !KERNEL_TEXT.contains(&address) => placer.address_in_body(KERNEL_MAPPING, "[unnamed code]", 0, 0),
-            symbol => {
-                let image =
-                    Image { path: KERNEL_MAPPING.into(), range: KERNEL_TEXT, offset: FileOffset(0), file: None };
-                let placed = placer.image(&image, || None);
-                placer.address_in(placed, address, symbol.as_ref().map(|it| (it.start..it.start + it.size, it.name)))
-            }
-        };
-        Label::at(placed, symbol.is_some())
-    }
-
-    fn file_label(&mut self, mapping: &Mapping, address: u64) -> Label {
+    fn file_frame(&mut self, mapping: &Mapping, address: u64) -> FrameId {
         let at = mapping.file_offset(address);
-        let mut known = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.trace.now);
+        let mut known = self.cache.binaries.get(mapping, self.process.info.root.as_ref(), self.now);
         let symbol = known.as_mut().and_then(|known| known.symbol(at));
         let mut binary = known.map(|known| &mut known.binary);
         let assembly = binary.as_mut().and_then(|binary| binary.bundled_assembly(at));
         let path = assembly.map_or_else(|| mapping.path.clone(), |name| format!("{}/{name}", mapping.path).into());
-        let is_own = mapping.kind == MappingKind::File && !is_framework_module(&path);
-        let own_method =
-            symbol.as_ref().filter(|_| is_own).map_or(0, |symbol| self.process.busy.own_method(&symbol.name));
 
-        let mut placer = self.process.placer(self.trace);
-        let image = Image {
-            path,
-            range: mapping.range.clone(),
-            offset: mapping.offset,
-            file: mapping.file.as_ref().map(|file| file.id),
-        };
-        let placed = placer.image(&image, || binary.as_mut()?.identity(at));
-        let inlined = binary.filter(|_| self.library.with_inlines).map(|binary| binary.inlined(at)).unwrap_or_default();
-        if !inlined.is_empty() {
-            let names: Vec<&str> = inlined.iter().take(u8::MAX.into()).map(String::as_str).collect();
-            let address = placer.bodies(&mapping.path, &names, INLINED_SIZE);
-            return Label { address, count: names.len() as u8, is_named: true, own_method };
+        let inlined = binary.as_mut().filter(|_| self.cache.with_inlines).map(|binary| binary.inlined(at));
+        let mut frame = None;
+        for name in inlined.iter().flatten().rev() {
+            // Samples count for the function that the others were inlined into.
+            let physical = symbol.as_ref().filter(|_| frame.is_none());
+            let tag = |_: &NamedFrame| physical.map_or(0, |symbol| self.process.busy.tag(&path, &symbol.name));
+            let named = NamedFrame::Named(MethodName { module: path.clone(), name: name.as_str().into() });
+            frame = Some(self.stacks.intern(self.process.key, frame, named, tag));
         }
-        let range = symbol.as_ref().map(|symbol| {
-            let start = symbol.start.0.max(mapping.offset.0).wrapping_add(mapping.bias());
-            let end = symbol.start.0.saturating_add(symbol.size).min(mapping.file_offset(mapping.range.end).0);
-            (start..end.wrapping_add(mapping.bias()), symbol.name.as_str())
-        });
-        Label { own_method, ..Label::at(placer.address_in(placed, address, range), symbol.is_some()) }
-    }
+        if let Some(innermost) = frame {
+            return innermost;
+        }
 
-    fn generated_label(&mut self, address: u64) -> Label {
-        let is_dotnet = self.process.names != AttachState::None;
-        let fallback_module = if is_dotnet { DOTNET_CODE_MAPPING } else { JIT_MAPPING };
-        let (module, name, start, size): (Option<Arc<str>>, Box<str>, u64, u64) =
-            if let Some(loaded) = self.process.code.method(address) {
-                let method = &loaded.method;
-                let module = self.process.code.module_path(method.module_id).filter(|path| !path.is_empty());
-                (module.cloned(), method.name.clone(), method.start, method.size.into())
-            } else if let Some((start, size, name)) = self.process.perf_map_entry(address, self.trace.now) {
-                (None, name, start, size)
-            } else if let Some(slot) = self.process.reserve_late_name(address, self.trace) {
-                return Label::at(slot, false);
-            } else {
-                let name = if is_dotnet { UNNAMED_DOTNET_CODE } else { "[unnamed code]" };
-                return Label::at(self.placer().address_in_body(fallback_module, name, 0, 0), false);
-            };
-        let module = module.as_deref().unwrap_or(fallback_module);
-        let own_method = if is_framework_module(module) { 0 } else { self.process.busy.own_method(&name) };
-        Label { own_method, ..Label::at(self.placer().address_in_body(module, &name, size, address - start), true) }
+        let file = mapping.file.as_ref().map(|file| file.id);
+        let mut image = Image { path, range: mapping.range.clone(), offset: mapping.offset, file, identity: None };
+        let images = &mut self.process.images;
+        let image = match images.get(&image.range.start).filter(|known| known.is_same_mapping(&image)) {
+            Some(known) => known.clone(),
+            None => {
+                if images.len() >= MAX_IMAGES {
+                    images.clear();
+                }
+                image.identity = binary.and_then(|binary| binary.identity(at)).map(Arc::from);
+                images.entry(image.range.start).insert_entry(Arc::new(image)).get().clone()
+            }
+        };
+        self.intern(match symbol {
+            Some(symbol) => NamedFrame::in_symbol(image, symbol),
+            None => NamedFrame::InImage { image, address, symbol: None },
+        })
     }
 }

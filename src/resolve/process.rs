@@ -1,82 +1,82 @@
-//! One process as of the record in hand, and its rows in the file.
+//! One process as of the record in hand.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::time::Duration;
+use std::sync::Arc;
 
-use crate::model::{Pid, Tid, Timestamp};
-use crate::nettrace::vocabulary::NAME_SLASH;
-use crate::nettrace::writer::ThreadIndex;
-use crate::output::file::late_names::LateNames;
-use crate::output::file::placement::{Placement, Placer};
-use crate::output::file::trace_writer::{PerEpoch, TraceWriter, Value};
-use crate::pipeline::totals::MethodSamples;
-use crate::process::{CodeMap, ProcessInfo};
+use rustc_hash::FxHashMap;
+
+use super::busiest::MethodSamples;
+use super::generated::{AttachState, GeneratedCode};
+use super::sites::Sites;
+use crate::model::{Pid, Timestamp};
+use crate::process::{CodeMap, ProcessInfo, ProcessKey};
 use crate::record::RuntimeChange;
-use crate::resolve::sites::Sites;
-use crate::stacks::trie::NodeId;
-use crate::symbols::PerfMap;
+use crate::stacks::{Image, ProcessFacts};
 
-const PERF_MAP_RETRY: Duration = Duration::from_secs(1);
-
-/// What a .NET runtime is telling us of its code.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub enum AttachState {
-    #[default]
-    None,
-    Attaching,
-    Attached,
-}
-
-/// What one file has been told of a process. A process with no rows is never mentioned.
-#[derive(Default)]
-pub struct InFile {
-    placement: Placement,
-    late_names: LateNames,
-    /// Set once it has been announced.
-    thread_id_shift: Option<u32>,
-    is_outdated: bool,
-    main_thread: PerEpoch<ThreadIndex>,
-    pub empty_stack: PerEpoch<NodeId>,
-}
-
-#[derive(Default)]
+/// Who a process is, and what code it has.
 pub struct Process {
+    pub key: ProcessKey,
     pub pid: Pid,
     /// The main thread's name.
     pub kernel_name: String,
     pub info: ProcessInfo,
     /// When it was forked, if we saw that.
-    pub born: Option<Timestamp>,
+    born: Option<Timestamp>,
     pub exited: Option<Timestamp>,
-    pub code: CodeMap,
-    pub names: AttachState,
     entry_assembly: String,
     runtime_version: String,
-    perf_map: Option<PerfMap>,
-    perf_map_checked: Option<Timestamp>,
+    /// What the outputs were last told. `None` until it has a row.
+    facts: Option<Arc<ProcessFacts>>,
+    are_facts_outdated: bool,
+    pub code: CodeMap,
+    pub generated: GeneratedCode,
     pub sites: Sites,
-    pub file: InFile,
+    /// The images that its frames refer to, by their start.
+    pub images: FxHashMap<u64, Arc<Image>>,
     pub busy: MethodSamples,
 }
 
 impl Process {
     pub fn new(pid: Pid) -> Process {
-        let kernel_name = if pid == Pid(0) { "Idle".to_owned() } else { String::new() };
-        Process { pid, kernel_name, ..Process::default() }
+        Process {
+            key: ProcessKey::unique(),
+            pid,
+            kernel_name: if pid == Pid(0) { "Idle".to_owned() } else { String::new() },
+            info: ProcessInfo::default(),
+            born: None,
+            exited: None,
+            entry_assembly: String::new(),
+            runtime_version: String::new(),
+            facts: None,
+            are_facts_outdated: false,
+            code: CodeMap::default(),
+            generated: GeneratedCode::default(),
+            sites: Sites::default(),
+            images: FxHashMap::default(),
+            busy: MethodSamples::default(),
+        }
     }
 
     pub fn forked(&self, pid: Pid, time: Timestamp) -> Process {
-        let (kernel_name, info) = (self.kernel_name.clone(), ProcessInfo { own_pid: 0, ..self.info.clone() });
-        Process { kernel_name, info, born: Some(time), code: self.code.forked(), ..Process::new(pid) }
+        Process {
+            kernel_name: self.kernel_name.clone(),
+            info: ProcessInfo { own_pid: 0, ..self.info.clone() },
+            born: Some(time),
+            code: self.code.forked(),
+            ..Process::new(pid)
+        }
     }
 
     pub fn execute(&mut self) {
-        let old = std::mem::replace(self, Process::new(self.pid));
-        (self.info, self.born) = (ProcessInfo { name: None, ..old.info }, old.born);
-        (self.sites, self.file, self.busy) = (old.sites, old.file, old.busy);
+        self.kernel_name.clear();
+        self.info.name = None;
+        self.exited = None;
+        self.entry_assembly.clear();
+        self.runtime_version.clear();
+        self.are_facts_outdated = true;
+        self.code = CodeMap::default();
+        self.generated = GeneratedCode::default();
         self.sites.clear();
-        self.file.is_outdated = true;
+        self.images.clear();
     }
 
     pub fn name(&self) -> &str {
@@ -85,32 +85,27 @@ impl Process {
     }
 
     pub fn rename(&mut self, kernel_name: &str) {
-        self.file.is_outdated |= self.kernel_name != kernel_name;
+        self.are_facts_outdated |= self.kernel_name != kernel_name;
         kernel_name.clone_into(&mut self.kernel_name);
     }
 
     pub fn describe(&mut self, info: ProcessInfo) {
-        self.file.is_outdated |= (&self.info.name, &self.info.cgroup) != (&info.name, &info.cgroup);
+        self.are_facts_outdated = true;
         self.info = info;
     }
 
-    /// Whether unknown generated code may yet be announced.
-    pub fn expects_names(&self) -> bool {
-        self.names == AttachState::Attaching || self.code.has_methods()
-    }
-
-    pub fn apply(&mut self, change: RuntimeChange, time: Timestamp, trace: &mut TraceWriter) {
+    pub fn apply(&mut self, change: RuntimeChange, time: Timestamp) {
         match change {
-            RuntimeChange::Attaching => self.names = AttachState::Attaching,
+            RuntimeChange::Attaching => self.generated.attach = AttachState::Attaching,
             RuntimeChange::Attached => {
-                self.names = AttachState::Attached;
-                self.write_late_names(trace);
+                self.generated.attach = AttachState::Attached;
                 // A rundown gives the assemblies after their methods.
                 self.sites.clear();
             }
             RuntimeChange::Identified { entry_assembly, version } => {
-                (self.entry_assembly, self.runtime_version) = (entry_assembly, version);
-                self.file.is_outdated = true;
+                self.entry_assembly = entry_assembly;
+                self.runtime_version = version;
+                self.are_facts_outdated = true;
             }
             RuntimeChange::MethodLoaded(method) => self.sites.forget(self.code.load_method(*method, time)),
             RuntimeChange::MethodUnloaded { start } => self.sites.forget(self.code.unload_method(start)),
@@ -121,86 +116,60 @@ impl Process {
         }
     }
 
-    /// While its names are on their way, returns a made-up address whose symbol is to follow.
-    pub fn reserve_late_name(&mut self, address: u64, trace: &mut TraceWriter) -> Option<u64> {
-        let thread = (self.names == AttachState::Attaching).then(|| self.announce(trace))?;
-        self.file.late_names.reserve(address, thread, trace)
+    /// Whether the generated code at `address` is unknown, and may yet be announced.
+    pub fn is_pending(&self, address: u64) -> bool {
+        self.generated.is_pending(address, &self.code)
     }
 
-    pub fn write_late_names(&mut self, trace: &mut TraceWriter) {
-        if !self.file.late_names.is_empty() {
-            let thread = self.announce(trace);
-            std::mem::take(&mut self.file.late_names).write(&self.code, thread, trace);
+    /// Returns whether there were any.
+    pub fn settle_late_names(&mut self) -> bool {
+        let had_any = self.generated.settle_late_names(&self.code);
+        if had_any {
             self.sites.clear();
         }
+        had_any
     }
 
-    /// The start, size and name that the process's own perf map gives an address.
-    pub fn perf_map_entry(&mut self, address: u64, now: Timestamp) -> Option<(u64, u64, Box<str>)> {
-        if self.perf_map.is_none() && self.perf_map_checked.is_none_or(|checked| now.since(checked) > PERF_MAP_RETRY) {
-            self.perf_map_checked = Some(now);
-            self.perf_map = self.open_perf_map();
+    pub fn has_had_rows(&self) -> bool {
+        self.facts.is_some()
+    }
+
+    /// The facts for a row.
+    #[inline]
+    pub fn facts(&mut self) -> &Arc<ProcessFacts> {
+        if self.facts.is_none() {
+            self.facts = Some(Arc::new(self.current_facts()));
         }
-        self.perf_map.as_mut()?.lookup(address).map(|(start, size, name)| (start, size, name.into()))
+        self.facts.as_ref().expect("just set")
     }
 
-    pub fn refresh_perf_map(&mut self) {
-        if self.perf_map.as_mut().is_some_and(PerfMap::refresh) {
-            self.sites.clear();
+    /// The new facts, if the outputs have older ones.
+    #[inline]
+    pub fn take_changed_facts(&mut self) -> Option<&Arc<ProcessFacts>> {
+        if !std::mem::take(&mut self.are_facts_outdated) {
+            return None;
         }
+        let told = self.facts.as_deref()?;
+        let current = self.current_facts();
+        (current != *told).then(|| &*self.facts.insert(Arc::new(current)))
     }
 
-    /// One that another user wrote, or that an earlier process with this PID left, would give wrong names.
-    fn open_perf_map(&self) -> Option<PerfMap> {
-        let file =
-            self.info.root.as_ref()?.open_file(Path::new(&format!("/tmp/perf-{}.map", self.info.own_pid))).ok()?;
-        let metadata = file.metadata().ok()?;
-        let is_current = metadata.modified().ok()? + Duration::from_millis(20) >= self.info.started?;
-        (is_current && [0, self.info.user].contains(&metadata.uid())).then(|| PerfMap::new(file))
-    }
-
-    pub fn placer<'a>(&'a mut self, trace: &'a mut TraceWriter) -> Placer<'a> {
-        let thread = self.announce(trace);
-        Placer { placement: &mut self.file.placement, trace, thread }
-    }
-
-    pub fn define_thread(&mut self, tid: Tid, name: &str, trace: &mut TraceWriter) -> ThreadIndex {
-        self.announce(trace);
-        trace.encoder.define_thread(self.pid, Tid(tid.0 + self.file.thread_id_shift.unwrap_or(0)), name)
-    }
-
-    /// Writes the process's name, unless the file has it, and returns the thread for rows about the process.
-    pub fn announce(&mut self, trace: &mut TraceWriter) -> ThreadIndex {
-        let is_new = self.file.thread_id_shift.is_none();
-        let shift = *self.file.thread_id_shift.get_or_insert_with(|| trace.thread_id_shift(self.pid));
-        let define = || trace.encoder.define_thread(self.pid, Tid(self.pid.0 + shift), &self.kernel_name);
-        let thread = self.file.main_thread.get_or(trace.epoch, define);
-        if std::mem::take(&mut self.file.is_outdated) || is_new {
-            let is_created = is_new && (shift > 0 || self.born.is_some_and(|born| born >= trace.start));
-            let schema = if is_created { trace.own.process_create } else { trace.own.existing_process };
-            let ProcessInfo { own_pid, cgroup, container, .. } = &self.info;
-            // TraceEvent takes the name for a path, and would call `ksoftirqd/0` "0".
-            let name = self.name().replace('/', NAME_SLASH);
-            let own_pid = if *own_pid == 0 { self.pid.0 } else { *own_pid };
-            trace.write(schema, thread, &[Value::Number(own_pid.into()), Value::Utf8(&name), Value::Utf8(container)]);
-            let facts = [cgroup, container, &self.entry_assembly, &self.runtime_version];
-            trace.write(trace.own.process_info, thread, &facts.map(|text| Value::Utf16(text)));
-        }
-        thread
-    }
-
-    /// Tells the file of a change, if it knows the process at all.
-    pub fn update_file(&mut self, trace: &mut TraceWriter) {
-        if self.file.is_outdated && self.file.thread_id_shift.is_some() {
-            self.announce(trace);
-        }
-    }
-
-    pub fn exit(&mut self, trace: &mut TraceWriter) {
-        self.write_late_names(trace);
-        if self.exited.replace(trace.now).is_none() && self.file.thread_id_shift.is_some() {
-            let thread = self.announce(trace);
-            trace.write(trace.own.process_exit, thread, &[]);
+    #[cold]
+    fn current_facts(&self) -> ProcessFacts {
+        let info = &self.info;
+        ProcessFacts {
+            key: self.key,
+            pid: self.pid,
+            own_pid: if info.own_pid == 0 { self.pid.0 } else { info.own_pid },
+            name: self.name().to_owned(),
+            main_thread_name: self.kernel_name.clone(),
+            born: self.born,
+            cgroup: info.cgroup.clone(),
+            container: info.container.clone(),
+            service_name: info.service_name.clone(),
+            host_name: info.host_name.clone(),
+            entry_assembly: self.entry_assembly.clone(),
+            runtime_version: self.runtime_version.clone(),
         }
     }
 }

@@ -4,22 +4,24 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Loss, Pid, Tid, Timestamp};
-use crate::nettrace::vocabulary::RECORDING_STARTED;
-use crate::nettrace::writer::DraftRow;
-use crate::output::file::trace_writer::{TableUse, TraceWriter};
-use crate::pipeline::totals::RecordingTotals;
+use super::busiest::Busiest;
+use super::code_cache::CodeCache;
+use super::process::Process;
+use super::rows::RowMaker;
+use super::thread::Thread;
+use crate::model::{Pid, Tid, Timestamp};
 use crate::record::{Record, RecordKind, RuntimeChange, StackChange};
-use crate::resolve::code_cache::CodeCache;
-use crate::resolve::process::Process;
-use crate::resolve::thread::{RowWriter, Thread};
+use crate::stacks::{OpenWait, OutputRow, RowKind, RowSink, StackTrie};
 
 /// Rows can trail the exit of their process or thread by this much.
 const KEEP_AFTER_EXIT: Duration = Duration::from_secs(1);
 const MIRROR_BUDGET: usize = 32 << 20;
 /// About 6 MiB. Beyond it, the largest caches of code addresses start again.
 const SITE_BUDGET: usize = 50_000;
+/// Beyond it the trie starts again, and a file repeats the stacks that are still in use.
+const TRIE_BUDGET: usize = 6 << 20;
 
+/// A process with its threads.
 struct ProcessEntry {
     process: Process,
     threads: FxHashMap<Tid, Box<Thread>>,
@@ -35,36 +37,101 @@ impl ProcessEntry {
     }
 
     fn thread_name(&self, tid: Tid) -> String {
-        self.threads.get(&tid).map_or(&self.process.kernel_name, |thread| &thread.name).clone()
+        self.threads.get(&tid).map_or(&*self.process.kernel_name, |thread| thread.name()).to_owned()
     }
 }
 
+/// Writes the rows that have no stack.
+struct FactWriter<'a, S> {
+    sink: &'a mut S,
+    stacks: &'a StackTrie,
+    now: Timestamp,
+}
+
+impl<S: RowSink> FactWriter<'_, S> {
+    fn write(&mut self, kind: RowKind<'_>) {
+        self.sink.write(&OutputRow { time: self.now, kind }, self.stacks);
+    }
+
+    #[inline]
+    fn write_changes(&mut self, process: &mut Process) {
+        if let Some(facts) = process.take_changed_facts() {
+            self.write(RowKind::ProcessChanged(facts));
+        }
+    }
+
+    fn settle_late_names(&mut self, process: &mut Process) {
+        if process.settle_late_names() {
+            self.write(RowKind::LateNamesSettled(process.key));
+        }
+    }
+
+    fn exit(&mut self, process: &mut Process) {
+        self.settle_late_names(process);
+        self.write_changes(process);
+        let had_exited = process.exited.replace(self.now).is_some();
+        if !had_exited && process.has_had_rows() {
+            self.write(RowKind::ProcessExited(process.key));
+        }
+    }
+
+    fn forget(&mut self, process: &Process, busiest: &mut Option<Busiest>) {
+        process.busy.compete(process.pid, process.name(), busiest);
+        if process.has_had_rows() {
+            self.write(RowKind::ProcessForgotten(process.key));
+        }
+    }
+}
+
+/// Turns records into rows.
 pub struct Resolver {
-    members: FxHashMap<Pid, Box<ProcessEntry>>,
-    pub trace: TraceWriter,
-    pub library: CodeCache,
-    pub tally: RecordingTotals,
+    entries: FxHashMap<Pid, Box<ProcessEntry>>,
+    cache: CodeCache,
+    stacks: StackTrie,
+    /// The trie starts again at this size.
+    trie_limit: usize,
+    /// The time of the last record.
+    now: Timestamp,
+    busiest: Option<Busiest>,
+    /// A mirror is out of step, so the sampler must send whole stacks once.
     pub needs_whole_stacks: bool,
-    period_ms: u64,
 }
 
 impl Resolver {
-    pub fn new(trace: TraceWriter, library: CodeCache, tally: RecordingTotals, period_ms: u64) -> Resolver {
-        Resolver { members: FxHashMap::default(), trace, library, tally, needs_whole_stacks: false, period_ms }
+    pub fn new(cache: CodeCache, start: Timestamp) -> Resolver {
+        Resolver {
+            entries: FxHashMap::default(),
+            cache,
+            stacks: StackTrie::default(),
+            trie_limit: TRIE_BUDGET,
+            now: start,
+            busiest: None,
+            needs_whole_stacks: false,
+        }
+    }
+
+    /// The trie that the latest rows refer to.
+    pub fn stacks(&self) -> &StackTrie {
+        &self.stacks
+    }
+
+    /// Reads what a record will need and may be gone by the time that its turn comes.
+    pub fn see_arrival(&mut self, record: &Record, now: Timestamp) {
+        self.cache.jit.see_arrival(record, now);
     }
 
     /// Returns the record if it must wait for the name of JIT code.
-    pub fn apply(&mut self, mut record: Record, may_wait: bool) -> Option<Record> {
+    pub fn apply(&mut self, mut record: Record, may_wait: bool, sink: &mut impl RowSink) -> Option<Record> {
         let Record { time, pid, tid, cpu, .. } = record;
-        self.trace.start_again_if_full();
+        self.now = self.now.max(time);
         if !record.is_row() {
-            self.trace.now = self.trace.now.max(time);
-            self.apply_fact(record);
+            self.apply_fact(record, sink);
             return None;
         }
-        let is_late = time < self.trace.encoder.last_time();
-        self.trace.now = time;
-        let ProcessEntry { process, threads } = &mut **self.members.entry(pid).or_insert_with(|| {
+        if self.stacks.heap_bytes() > self.trie_limit {
+            self.start_new_trie(sink);
+        }
+        let ProcessEntry { process, threads } = &mut **self.entries.entry(pid).or_insert_with(|| {
             // Nothing will tell of its exit.
             let mut process = Process::new(pid);
             process.exited = (pid != Pid(0)).then_some(time);
@@ -72,129 +139,120 @@ impl Resolver {
         });
         let thread = threads.entry(tid).or_default();
         thread.last_seen = time;
-        if let RecordKind::RawMessage(packed) = &record.body {
-            let message = packed.open()?;
+        if let RecordKind::RawMessage(raw) = &record.body {
+            let message = raw.open()?;
             self.needs_whole_stacks |= message.change().is_some_and(|change| !thread.mirror.apply(&change));
             record.body = message.body()?;
         }
-        process.update_file(&mut self.trace);
-        let (library, trace, tally) = (&mut self.library, &mut self.trace, &mut self.tally);
-        let mut writer = RowWriter { tid, cpu, thread, process, library, trace, tally, may_wait };
+        if let Some(facts) = process.take_changed_facts() {
+            sink.write(&OutputRow { time, kind: RowKind::ProcessChanged(facts) }, &self.stacks);
+        }
+        let Resolver { cache, stacks, .. } = self;
+        let mut maker = RowMaker { now: time, tid, cpu, thread, process, cache, stacks, may_wait };
         let written = match &record.body {
-            RecordKind::Sample(sample) => writer.sample(sample, self.period_ms),
-            RecordKind::WaitEnded(wait) => writer.end_wait(wait),
-            RecordKind::Event(event) => writer.event(event),
+            RecordKind::Sample(sample) => maker.sample(sample, sink),
+            RecordKind::WaitEnded(wait) => maker.end_wait(wait, sink),
+            RecordKind::Event(event) => maker.event(event, sink),
             _ => Ok(()),
         };
-        self.tally.counts.late += u64::from(is_late && written.is_ok());
         written.is_err().then_some(record)
     }
 
-    fn apply_fact(&mut self, Record { time, pid, tid, body, .. }: Record) {
-        match body {
-            RecordKind::SamplingBegan => self.trace.write_count(RECORDING_STARTED, 1),
-            RecordKind::Lost(loss, count) => self.tally.lose(loss, count),
-            RecordKind::Note(note) => self.tally.note(note.to_string()),
+    fn apply_fact(&mut self, Record { time, pid, tid, body, .. }: Record, sink: &mut impl RowSink) {
+        let mut out = FactWriter { sink, stacks: &self.stacks, now: self.now };
+        let admitted = match body {
+            RecordKind::SamplingBegan => return out.write(RowKind::SamplingBegan),
+            RecordKind::Lost(loss, count) => return out.write(RowKind::Lost(loss, count)),
+            RecordKind::Note(note) => return out.write(RowKind::Note(&note)),
             RecordKind::KernelCodeLoaded { start, size, name } => {
-                self.library.kernel.iter_mut().for_each(|symbols| symbols.insert(start, size, &name));
-                let range = start..start.saturating_add(size);
-                self.members.values_mut().for_each(|member| member.process.sites.forget([range.clone()]));
+                for entry in self.entries.values_mut() {
+                    entry.process.sites.forget(std::iter::once(start..start.saturating_add(size)));
+                }
+                return self.cache.kernel.load(start, size, &name);
             }
-            RecordKind::KernelCodeUnloaded { start } => self.library.kernel.iter_mut().for_each(|it| it.remove(start)),
-            RecordKind::Found => self.admit(ProcessEntry::new(Process::new(pid))),
+            RecordKind::KernelCodeUnloaded { start } => return self.cache.kernel.unload(start),
+            RecordKind::Found => ProcessEntry::new(Process::new(pid)),
             RecordKind::Forked { parent, parent_thread } => {
-                let parent = self.members.get(&parent);
-                let mut child =
-                    ProcessEntry::new(parent.map_or_else(|| Process::new(pid), |it| it.process.forked(pid, time)));
-                let name = parent.map(|parent| parent.thread_name(parent_thread)).unwrap_or_default();
-                child.start_thread(tid, name);
-                self.admit(child);
+                let parent = self.entries.get(&parent);
+                let process = parent.map_or_else(|| Process::new(pid), |parent| parent.process.forked(pid, time));
+                let mut child = ProcessEntry::new(process);
+                child.start_thread(tid, parent.map(|parent| parent.thread_name(parent_thread)).unwrap_or_default());
+                child
             }
             body => {
-                if let Some(member) = self.members.get_mut(&pid) {
-                    if let RecordKind::Runtime(RuntimeChange::MethodUnloaded { start }) = body
-                        && let Some(method) = member.process.code.method(start)
-                    {
-                        self.library.jit.forget(pid, method);
-                    }
-                    apply_to_member(member, tid, time, body, &mut self.trace);
+                let Some(entry) = self.entries.get_mut(&pid) else { return };
+                if let RecordKind::Runtime(RuntimeChange::MethodUnloaded { start }) = body
+                    && let Some(method) = entry.process.code.method(start)
+                {
+                    self.cache.jit.forget(pid, method);
                 }
+                return apply_to_entry(entry, tid, time, body, &mut out);
             }
+        };
+        if let Some(mut replaced) = self.entries.insert(pid, admitted) {
+            out.exit(&mut replaced.process);
+            out.forget(&replaced.process, &mut self.busiest);
         }
     }
 
-    fn admit(&mut self, member: Box<ProcessEntry>) {
-        if let Some(mut old) = self.members.insert(member.process.pid, member) {
-            old.process.exit(&mut self.trace);
-            self.tally.consider(old.process.pid, old.process.name(), &old.process.busy);
-        }
-    }
-
-    /// Writes the waits that are going on at `time`, until the file has `limit` bytes.
-    pub fn write_open_waits(&mut self, time: Timestamp, limit: u64) {
-        self.trace.now = time;
-        self.for_each_waiting(|mut writer| {
-            writer.trace.start_again_if_full();
-            if writer.trace.encoder.total_bytes() < limit {
-                writer.write_wait_so_far(0, 1);
-            } else {
-                writer.tally.lose(Loss::WaitsPastMaxSize, 1);
-            }
-        });
-    }
-
-    /// The rows that `write_open_waits` would write now, with their payloads.
-    pub fn open_waits(&mut self) -> Vec<DraftRow> {
-        let (mut rows, mut depths) = (Vec::new(), FxHashMap::default());
-        self.for_each_waiting(|mut writer| {
-            if let Some((leaf, row)) = writer.draft_wait() {
-                depths.insert(leaf, usize::from(writer.trace.stacks.node(leaf).depth));
-                rows.push(row);
-            }
-        });
-        // Each may need a thread for the rows about its process too.
-        self.trace.drafted = TableUse { threads: 2 * rows.len(), frames: depths.values().sum() };
-        rows
-    }
-
-    fn for_each_waiting(&mut self, mut visit: impl FnMut(RowWriter<'_>)) {
-        for ProcessEntry { process, threads } in self.members.values_mut().map(Box::as_mut) {
-            for (&tid, thread) in threads.iter_mut().filter(|(_, thread)| thread.is_waiting()) {
-                let (library, trace, tally) = (&mut self.library, &mut self.trace, &mut self.tally);
-                visit(RowWriter { tid, cpu: 0, thread, process, library, trace, tally, may_wait: false });
+    /// Only the stacks of the waits that are going on are carried over.
+    #[cold]
+    fn start_new_trie(&mut self, sink: &mut impl RowSink) {
+        sink.retire_stacks(&self.stacks);
+        let old = std::mem::take(&mut self.stacks);
+        for entry in self.entries.values_mut() {
+            entry.process.sites.forget_frames();
+            for wait in entry.threads.values_mut().filter_map(|thread| thread.wait.as_mut()) {
+                wait.stack.leaf = self.stacks.copy_stack(&old, wait.stack.leaf);
             }
         }
+        self.trie_limit = TRIE_BUDGET + self.stacks.heap_bytes();
     }
 
-    pub fn write_late_names(&mut self) {
-        self.members.values_mut().for_each(|member| member.process.write_late_names(&mut self.trace));
+    /// The waits that have begun and not ended.
+    pub fn open_waits(&mut self) -> Vec<OpenWait> {
+        let mut open = Vec::new();
+        for ProcessEntry { process, threads } in self.entries.values_mut().map(Box::as_mut) {
+            for (&tid, thread) in threads {
+                let Some(wait) = thread.wait else { continue };
+                open.push(OpenWait {
+                    process: process.facts().clone(),
+                    thread: thread.facts(tid).clone(),
+                    cpu: wait.cpu,
+                    since: wait.since,
+                    stack: wait.stack,
+                });
+            }
+        }
+        open
     }
 
-    pub fn begin_file(&mut self, trace: TraceWriter) {
-        self.trace = trace;
-        self.tally.begin_file();
-        for member in self.members.values_mut() {
-            member.process.file = Default::default();
-            member.process.sites.clear();
+    /// Tells of what has changed without a record, up to `now`.
+    pub fn refresh(&mut self, now: Timestamp, sink: &mut impl RowSink) {
+        self.now = self.now.max(now);
+        let mut out = FactWriter { sink, stacks: &self.stacks, now: self.now };
+        for entry in self.entries.values_mut() {
+            let process = &mut entry.process;
+            process.sites.forget(process.generated.refresh_files(now));
+            out.write_changes(process);
+        }
+        for problem in self.cache.binaries.take_problems() {
+            out.write(RowKind::Note(&problem.into()));
         }
     }
 
     /// Lets go of what is over, and keeps every cache within its budget.
-    pub fn tidy(&mut self) {
-        let now = self.trace.now;
-        self.members.retain(|&pid, member| {
-            let is_over = member.process.exited.is_some_and(|exited| now.since(exited) > KEEP_AFTER_EXIT);
-            if is_over {
-                self.tally.consider(pid, member.process.name(), &member.process.busy);
-            }
-            !is_over
-        });
+    pub fn evict(&mut self, sink: &mut impl RowSink) {
+        let now = self.now;
+        let mut out = FactWriter { sink, stacks: &self.stacks, now };
+        let is_over = |process: &Process| process.exited.is_some_and(|exited| now.since(exited) > KEEP_AFTER_EXIT);
+        for (_, entry) in self.entries.extract_if(|_, entry| is_over(&entry.process)) {
+            out.forget(&entry.process, &mut self.busiest);
+        }
         let mut mirror_bytes = 0;
-        for ProcessEntry { process, threads } in self.members.values_mut().map(Box::as_mut) {
-            process.refresh_perf_map();
-            process.update_file(&mut self.trace);
+        for ProcessEntry { threads, .. } in self.entries.values_mut().map(Box::as_mut) {
             threads.retain(|_, thread| {
-                thread.is_alive || thread.is_waiting() || now.since(thread.last_seen) < KEEP_AFTER_EXIT
+                thread.is_alive || thread.wait.is_some() || now.since(thread.last_seen) < KEEP_AFTER_EXIT
             });
             for thread in threads.values_mut() {
                 let is_quiet = now.since(thread.last_seen) > StackChange::LIFETIME + KEEP_AFTER_EXIT;
@@ -204,47 +262,65 @@ impl Resolver {
                 mirror_bytes += thread.mirror.heap_bytes();
             }
         }
-        while self.members.values().map(|member| member.process.sites.len()).sum::<usize>() > SITE_BUDGET {
-            let largest = self.members.values_mut().max_by_key(|member| member.process.sites.len());
-            largest.into_iter().for_each(|member| member.process.sites.clear());
+        while self.entries.values().map(|entry| entry.process.sites.len()).sum::<usize>() > SITE_BUDGET
+            && let Some(largest) = self.entries.values_mut().max_by_key(|entry| entry.process.sites.len())
+        {
+            largest.process.sites.clear();
         }
-        self.library.jit.tidy(now);
-        self.library.binaries.tidy(now).into_iter().for_each(|problem| self.tally.note(problem));
+        self.cache.jit.evict(now);
+        self.cache.binaries.evict(now);
     }
 
-    pub fn into_tally(mut self) -> RecordingTotals {
-        for (&pid, member) in &self.members {
-            self.tally.consider(pid, member.process.name(), &member.process.busy);
+    /// Gives the names that are still missing what is known by now, and returns the busiest process.
+    pub fn finish(&mut self, sink: &mut impl RowSink) -> Option<Busiest> {
+        let mut out = FactWriter { sink, stacks: &self.stacks, now: self.now };
+        for entry in self.entries.values_mut() {
+            out.settle_late_names(&mut entry.process);
+            entry.process.busy.compete(entry.process.pid, entry.process.name(), &mut self.busiest);
         }
-        self.tally
+        self.busiest.take()
     }
 }
 
-fn apply_to_member(member: &mut ProcessEntry, tid: Tid, time: Timestamp, body: RecordKind, trace: &mut TraceWriter) {
-    let process = &mut member.process;
+fn apply_to_entry(
+    entry: &mut ProcessEntry,
+    tid: Tid,
+    time: Timestamp,
+    body: RecordKind,
+    out: &mut FactWriter<'_, impl RowSink>,
+) {
+    let process = &mut entry.process;
     match body {
         RecordKind::Executed => {
-            process.write_late_names(trace);
+            out.settle_late_names(process);
             process.execute();
             // The sampler may already have sent this thread's first chunks.
-            member.threads.retain(|&kept, _| kept == tid);
+            entry.threads.retain(|&kept, _| kept == tid);
         }
         RecordKind::Described(info) => process.describe(*info),
         RecordKind::ProcessExited => {
-            process.exit(trace);
-            member.threads.values_mut().for_each(|thread| thread.exit(time));
+            out.exit(process);
+            for thread in entry.threads.values_mut() {
+                thread.exit(time);
+            }
         }
         RecordKind::Mapped(mapping) => process.sites.forget(process.code.map(*mapping)),
         RecordKind::MappedInGap(mapping) => process.sites.forget(process.code.map_in_gap(*mapping)),
-        RecordKind::Runtime(change) => process.apply(change, time, trace),
-        RecordKind::ThreadStarted { creator } => member.start_thread(tid, member.thread_name(creator)),
+        RecordKind::Runtime(change) => {
+            let is_attached = matches!(change, RuntimeChange::Attached);
+            process.apply(change, time);
+            if is_attached {
+                out.settle_late_names(process);
+            }
+        }
+        RecordKind::ThreadStarted { creator } => entry.start_thread(tid, entry.thread_name(creator)),
         RecordKind::ThreadNamed(name) => {
             if tid == process.pid.main_thread() {
                 process.rename(&name);
             }
-            member.threads.entry(tid).or_default().rename(name);
+            entry.threads.entry(tid).or_default().rename(name);
         }
-        RecordKind::ThreadExited => member.threads.entry(tid).or_default().exit(time),
+        RecordKind::ThreadExited => entry.threads.entry(tid).or_default().exit(time),
         _ => {}
     }
 }
@@ -255,28 +331,33 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::nettrace::writer::Header;
-    use crate::resolve::code_cache::Binaries;
+    use crate::model::SharedMemory;
+    use crate::process::LoadedMethod;
     use crate::unwind::rules::tests::jit_method;
 
     #[test]
     fn the_unwind_info_of_a_method_goes_when_it_is_unloaded() {
-        let header = Header { start: Timestamp(1), wall_time: std::time::UNIX_EPOCH, keys: Vec::new() };
-        let binaries = Binaries::new(Arc::default());
-        let library = CodeCache { binaries, kernel: None, jit: Default::default(), with_inlines: false };
-        let mut state = Resolver::new(TraceWriter::new(&header, 0), library, RecordingTotals::default(), 1);
+        let mut resolver = Resolver::new(CodeCache::new(None, Arc::default(), false), Timestamp(1));
         let (pid, loaded, (bytes, method)) = (Pid(7), Timestamp(2), jit_method());
-        let mut memory = tempfile::tempfile().unwrap();
-        memory.write_all(&bytes).unwrap();
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&bytes).unwrap();
+        let memory: SharedMemory = Arc::new(file);
+        let known = LoadedMethod { method: method.clone(), loaded };
 
         let load = RuntimeChange::MethodLoaded(Box::new(method.clone()));
-        state.apply(Record::about(pid, loaded, RecordKind::Found), false);
-        state.apply(Record::about(pid, loaded, RecordKind::Runtime(load)), false);
-        state.library.jit.get(pid, &method, loaded, Some(&memory));
-        assert!(state.library.jit.get(pid, &method, loaded, None).is_some());
+        resolver.apply(Record::about(pid, loaded, RecordKind::Found), false, &mut Discard);
+        resolver.apply(Record::about(pid, loaded, RecordKind::Runtime(load)), false, &mut Discard);
+        resolver.cache.jit.get(pid, &known, loaded, Some(&memory));
+        assert!(resolver.cache.jit.get(pid, &known, loaded, None).is_some());
 
         let unload = RuntimeChange::MethodUnloaded { start: method.start };
-        state.apply(Record::about(pid, Timestamp(3), RecordKind::Runtime(unload)), false);
-        assert!(state.library.jit.get(pid, &method, loaded, None).is_none());
+        resolver.apply(Record::about(pid, Timestamp(3), RecordKind::Runtime(unload)), false, &mut Discard);
+        assert!(resolver.cache.jit.get(pid, &known, loaded, None).is_none());
+    }
+
+    struct Discard;
+
+    impl RowSink for Discard {
+        fn write(&mut self, _: &OutputRow<'_>, _: &StackTrie) {}
     }
 }

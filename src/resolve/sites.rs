@@ -5,19 +5,24 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::resolve::naming::Label;
+use crate::model::StackEnd;
+use crate::stacks::FrameId;
 use crate::unwind::rules::Position;
 use crate::unwind::{Site, Step};
 
+/// The answers for one site. Each is found when it is first needed.
 #[derive(Default)]
 pub struct SiteInfo {
     pub step: Option<Step>,
-    pub label: Option<Label>,
+    pub frame: Option<FrameId>,
     pub follows_call: Option<bool>,
 }
 
+/// The sites of one process.
 #[derive(Default)]
 pub struct Sites {
+    /// The frames that stand in for the roots of cut stacks.
+    pub markers: [Option<FrameId>; StackEnd::ALL.len()],
     known: FxHashMap<Site, SiteInfo>,
     /// The instruction of each site, so that a range can be found.
     instructions: BTreeSet<u64>,
@@ -55,6 +60,15 @@ impl Sites {
                 self.generation = self.generation.wrapping_add(1);
             }
         }
+    }
+
+    /// For a new trie, in which the frames have other ids.
+    pub fn forget_frames(&mut self) {
+        for known in self.known.values_mut() {
+            known.frame = None;
+        }
+        self.markers = Default::default();
+        self.generation = self.generation.wrapping_add(1);
     }
 
     pub fn clear(&mut self) {

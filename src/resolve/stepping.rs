@@ -1,15 +1,16 @@
 //! Finds the unwind rule for an address of a process, whatever kind of code is there.
 
+use super::code_cache::CodeCache;
+use super::process::Process;
 use crate::model::{FrameRule, Timestamp};
 use crate::process::{Mapping, MappingKind};
-use crate::resolve::code_cache::{CodeCache, ProcessMemory};
-use crate::resolve::process::{AttachState, Process};
-use crate::unwind::rules::{self, Memory, Position, Rule};
+use crate::unwind::rules::{self, Position, Rule};
 use crate::unwind::{Miss, RuleSource, Site, Step};
 
+/// Answers a walk's questions about one process at one moment.
 pub struct Stepper<'a> {
     pub process: &'a mut Process,
-    pub library: &'a mut CodeCache,
+    pub cache: &'a mut CodeCache,
     pub now: Timestamp,
     /// Whether the sample can still wait for the name of JIT code.
     pub may_wait: bool,
@@ -27,7 +28,7 @@ impl Stepper<'_> {
 
     fn step_in_file(&mut self, mapping: &Mapping, site: Site) -> Result<Step, Miss> {
         let at = mapping.file_offset(site.address);
-        let Some(known) = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.now) else {
+        let Some(known) = self.cache.binaries.get(mapping, self.process.info.root.as_ref(), self.now) else {
             return Ok(Step::guess(FrameRule::FRAME_POINTER));
         };
         let step = known.step(at, site.position);
@@ -40,40 +41,41 @@ impl Stepper<'_> {
     }
 
     fn step_in_generated_code(&mut self, mapping: &Mapping, site: Site) -> Result<Step, Miss> {
+        if self.may_wait && self.process.is_pending(site.instruction()) {
+            return Err(Miss::Pending);
+        }
         let process = &*self.process;
         let loaded = process.code.method(site.instruction());
         if let Some(loaded) = loaded {
-            let unwind = self.library.jit.get(process.pid, &loaded.method, loaded.loaded, mapping.memory.as_deref());
+            let unwind = self.cache.jit.get(process.pid, loaded, self.now, mapping.memory.as_ref());
             let offset = (site.address - loaded.method.start) as u32;
             if let Some(rule) = unwind.and_then(|unwind| unwind.rule(offset, site.position)) {
                 return Ok(Step::exact(Rule::Frame(rule)));
             }
-        } else if self.may_wait && process.expects_names() {
-            return Err(Miss::Pending);
         }
         // Other runtimes chain frame pointers wherever they call. .NET does not, and nobody does in a prolog.
         let is_leaf = site.position == Position::Interrupted;
         if !is_leaf && !is_dotnet_code(process, mapping) {
             return Ok(Step::guess(FrameRule::FRAME_POINTER));
         }
-        let memory = mapping.memory.as_deref().map(ProcessMemory);
+        let memory = mapping.memory.as_deref();
         // A collectible method with no unwind info has been freed, and the code there now is another's.
         let is_gone = loaded.is_some_and(|loaded| process.code.is_collectible(&loaded.method))
-            || memory.as_ref().map_or(loaded.is_none(), |memory| memory.read(site.address, &mut [0]) == 0);
+            || memory.map_or(loaded.is_none(), |memory| memory.read(site.address, &mut [0]) == 0);
         if is_gone && is_leaf && process.code.has_methods() {
             // Code that no event has named is most often a stub, which has no frame.
             let is_frameless = loaded.is_none_or(|loaded| loaded.method.start == site.address);
             let otherwise = is_frameless.then_some(FrameRule::ENTRY);
             return Ok(Step { rule: Rule::Vanished { otherwise }, is_guess: true });
         }
-        let traced = memory.filter(|_| !is_gone).and_then(|it| rules::trace_code(&it, site.address, site.position));
+        let traced = memory.filter(|_| !is_gone).and_then(|it| rules::trace_code(it, site.address, site.position));
         Ok(Step::guess(traced.unwrap_or(FrameRule::FRAME_POINTER)))
     }
 }
 
 /// A runtime with no diagnostic socket is still known by its code heap.
 fn is_dotnet_code(process: &Process, mapping: &Mapping) -> bool {
-    process.names != AttachState::None || mapping.path.contains("doublemapper")
+    process.generated.is_dotnet() || mapping.path.contains("doublemapper")
 }
 
 impl RuleSource for Stepper<'_> {
@@ -95,9 +97,9 @@ impl RuleSource for Stepper<'_> {
         let answer = match &mapping.memory {
             // Java's interpreter and V8's deoptimiser push return addresses of their own making.
             Some(_) if !is_dotnet_code(self.process, mapping) => true,
-            Some(memory) => rules::may_follow_call(&ProcessMemory(memory), address),
+            Some(memory) => rules::may_follow_call(&**memory, address),
             None => {
-                let known = self.library.binaries.get(mapping, self.process.info.root.as_ref(), self.now);
+                let known = self.cache.binaries.get(mapping, self.process.info.root.as_ref(), self.now);
                 known.is_none_or(|known| known.may_be_return_address(mapping.file_offset(address)))
             }
         };

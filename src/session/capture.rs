@@ -14,9 +14,11 @@ use rustc_hash::FxHashMap;
 
 use super::destination::{Destination, OutputPlan};
 use super::disk::Disk;
+use crate::model::Timestamp;
+use crate::output::file::FileOutput;
 use crate::pipeline::{self, BacklogBytes, Batch, Gauges, Pipeline};
 use crate::process::{FileId, MappedFile};
-use crate::record::RecordKind;
+use crate::record::{Record, RecordKind};
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::{clock, own_process, root};
 
@@ -53,7 +55,8 @@ pub fn replay(capture: &Path, output: OutputPlan) -> anyhow::Result<Replayed> {
     let (options, mut rest) = postcard::take_from_bytes::<pipeline::Options>(&bytes).with_context(damaged)?;
     let (disk, queue) = Disk::start(Destination::prepare(output)?)?;
     let (gauges, mut end) = (Arc::new(Gauges::default()), options.start);
-    let mut pipeline = Pipeline::new(options, gauges.clone(), queue);
+    let file = FileOutput::begin(options.for_files(), queue);
+    let mut pipeline = Pipeline::new(options, gauges.clone(), vec![Box::new(file)]);
     let (mut files, mut cpu_time) = (FxHashMap::default(), Duration::ZERO);
     while !rest.is_empty() {
         let mut batch: Batch;
@@ -75,6 +78,25 @@ pub fn replay(capture: &Path, output: OutputPlan) -> anyhow::Result<Replayed> {
     let samples = pipeline.finish(end).counts.samples;
     cpu_time += clock::own_cpu_time() - before;
     disk.finish()?.1.map_or(Ok(Replayed { samples, cpu_time }), Err)
+}
+
+/// Writes records that no live source made, such as the stacks of a core file. They lie between `start` and `end`.
+pub fn write_records(records: Vec<Record>, start: Timestamp, end: Timestamp, output: OutputPlan) -> anyhow::Result<()> {
+    let options = pipeline::Options {
+        start,
+        header_keys: Vec::new(),
+        period_ns: 1_000_000,
+        symbol_dirs: Arc::default(),
+        with_inlines: false,
+        max_size: None,
+        rotate: None,
+    };
+    let (disk, queue) = Disk::start(Destination::prepare(output)?)?;
+    let file = FileOutput::begin(options.for_files(), queue);
+    let mut pipeline = Pipeline::new(options, Arc::default(), vec![Box::new(file)]);
+    pipeline.push(Batch { time: start, records });
+    pipeline.finish(end);
+    disk.finish()?.1.map_or(Ok(()), Err)
 }
 
 fn reopen(path: &str) -> Option<Arc<MappedFile>> {

@@ -229,8 +229,15 @@ impl Collector {
             true
         });
         let mut records = std::mem::take(&mut tracker.records);
+        for record in &records {
+            load.add(record);
+        }
         records.append(&mut self.records);
-        records.extend((shed > 0).then(|| Record::about(Pid(0), time, RecordKind::Lost(Loss::EventsShed, shed))));
+        if shed > 0 {
+            let lost = Record::about(Pid(0), time, RecordKind::Lost(Loss::EventsShed, shed));
+            load.add(&lost);
+            records.push(lost);
+        }
         self.records.shrink_to(4096);
         self.gauges.add_backlog(&load);
         self.last_batch = clock::now();

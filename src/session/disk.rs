@@ -12,7 +12,8 @@ use anyhow::anyhow;
 use super::destination::Destination;
 use super::spawn;
 use crate::nettrace::writer::TraceFile;
-use crate::pipeline::Sink;
+use crate::output::RowCounts;
+use crate::output::file::Sink;
 
 /// Batches of 2 MiB at most. When they are all waiting, the pipeline waits too, and samples are shed.
 const QUEUE_LENGTH: usize = 8;
@@ -20,15 +21,15 @@ const SPACE_CHECK_PERIOD: Duration = Duration::from_secs(1);
 const SYNC_PERIOD: Duration = Duration::from_secs(5);
 
 enum Job {
-    Append { blocks: Vec<u8>, draft: Vec<u8> },
+    Append { blocks: Vec<u8>, draft: Vec<u8>, rows: RowCounts },
     NextFile,
 }
 
 pub struct DiskQueue(SyncSender<Job>);
 
 impl Sink for DiskQueue {
-    fn append(&mut self, blocks: Vec<u8>, draft: Vec<u8>) {
-        let _ = self.0.send(Job::Append { blocks, draft });
+    fn append(&mut self, blocks: Vec<u8>, draft: Vec<u8>, rows: RowCounts) {
+        let _ = self.0.send(Job::Append { blocks, draft, rows });
     }
 
     fn start_next_file(&mut self) {
@@ -40,6 +41,8 @@ impl Sink for DiskQueue {
 pub struct Written {
     pub path: PathBuf,
     pub bytes: u64,
+    /// The rows that reached this file and those before it.
+    pub rows: RowCounts,
 }
 
 type Failure = Arc<OnceLock<String>>;
@@ -65,8 +68,8 @@ impl Disk {
                 }
             }
         })?;
-        let writer =
-            Writer { output, file: TraceFile::new(file), path: path.clone(), to_sync, failure: failure.clone() };
+        let (file, rows) = (TraceFile::new(file), RowCounts::default());
+        let writer = Writer { output, file, path: path.clone(), rows, to_sync, failure: failure.clone() };
         let writer = spawn("ucollect-write", move || {
             let written = writer.run(&jobs);
             let _ = syncer.join();
@@ -90,6 +93,7 @@ struct Writer {
     output: Destination,
     file: TraceFile,
     path: PathBuf,
+    rows: RowCounts,
     to_sync: SyncSender<(File, PathBuf)>,
     failure: Failure,
 }
@@ -115,18 +119,21 @@ impl Writer {
             }
         }
         self.sync(true);
-        Written { bytes: self.file.size(), path: self.path }
+        Written { bytes: self.file.size(), path: self.path, rows: self.rows }
     }
 
     fn perform(&mut self, job: Job) -> Result<(), String> {
         match job {
-            Job::Append { blocks, draft } => {
-                self.file.append(blocks, draft).map_err(|error| write_error(&self.path, &error))
+            Job::Append { blocks, draft, rows } => {
+                self.file.append(blocks, draft).map_err(|error| write_error(&self.path, &error))?;
+                self.rows = rows;
+                Ok(())
             }
             Job::NextFile => {
                 self.sync(false);
                 let (file, path) = self.output.create().map_err(|error| error.to_string())?;
-                (self.file, self.path) = (TraceFile::new(file), path);
+                self.file = TraceFile::new(file);
+                self.path = path;
                 Ok(())
             }
         }

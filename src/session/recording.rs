@@ -13,11 +13,13 @@ use anyhow::{Context, anyhow};
 use super::capture::Capture;
 use super::collector::{Collector, Sources};
 use super::destination::{Destination, OutputPlan};
-use super::disk::{Disk, DiskQueue, Written};
+use super::disk::{Disk, Written};
 use super::launch::{Launch, LaunchEvent};
 use super::spawn;
 use crate::dotnet::Selection;
 use crate::model::Timestamp;
+use crate::output::Output;
+use crate::output::file::FileOutput;
 use crate::pipeline::{self, Batch, Gauges, Pipeline, RecordingTotals};
 use crate::source::inbox::Inbox;
 use crate::source::runtime::{Rundown, RuntimeOptions, RuntimeSummary, Runtimes, Transport};
@@ -92,7 +94,7 @@ pub struct Summary {
 
 struct Recording<'a> {
     collector: Collector,
-    pipeline: JoinHandle<Pipeline<DiskQueue>>,
+    pipeline: JoinHandle<Pipeline>,
     disk: Disk,
     gauges: Arc<Gauges>,
     signals: StopSignals,
@@ -176,8 +178,9 @@ impl<'a> Recording<'a> {
         let (disk, queue) = Disk::start(output)?;
         let (gauges, (batches, received)) = (Arc::new(Gauges::default()), mpsc::channel());
         let shared = gauges.clone();
+        let outputs: Vec<Box<dyn Output>> = vec![Box::new(FileOutput::begin(options.for_files(), queue))];
         let pipeline =
-            spawn("ucollect-unwind", move || feed(Pipeline::new(options, shared, queue), &received, capture))?;
+            spawn("ucollect-unwind", move || feed(Pipeline::new(options, shared, outputs), &received, capture))?;
 
         let tracker = Tracker::new(plan.targets, descriptor_limit);
         let sources = Sources { side_band, tracker, sampler, tracepoints, inbox };
@@ -278,10 +281,10 @@ impl<'a> Recording<'a> {
 }
 
 fn feed(
-    mut pipeline: Pipeline<DiskQueue>,
+    mut pipeline: Pipeline,
     batches: &mpsc::Receiver<Batch>,
     mut capture: Option<Capture>,
-) -> Pipeline<DiskQueue> {
+) -> Pipeline {
     for batch in batches {
         capture.take_if(|capture| capture.add(&batch).is_err());
         pipeline.push(batch);

@@ -1,83 +1,200 @@
-//! Gives each distinct stack one id. Stacks share their callers, so a new leaf costs one node.
+//! Gives each distinct frame and stack one id. Stacks share their callers, so a new leaf costs one node.
 
-use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::nettrace::writer::{Encoder, StackId};
-use crate::resolve::naming::Label;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-/// About 6 MiB. Beyond it the table starts again, and the file repeats the stacks that are still in use.
-const MAX_NODES: usize = 110_000;
-/// TraceEvent reads no more.
-const MAX_DEPTH: usize = 8190;
+use super::frame::NamedFrame;
+use crate::process::ProcessKey;
 
+/// A frame of one process, in one trie. Ids count from zero, so an output can keep a vector by them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FrameId(u32);
+
+/// A stack of one process, in one trie. Ids count from zero.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct NodeId(u32);
 
-#[derive(Debug, Default, Clone, Copy)]
-pub struct Node {
-    address: u64,
-    parent: NodeId,
-    stack: StackId,
-    pub depth: u16,
-    pub unnamed: u16,
-    /// The innermost of the application's own methods.
-    pub own_method: u16,
+impl FrameId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
-#[derive(Default)]
+impl NodeId {
+    pub const EMPTY: NodeId = NodeId(0);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The leaf of a stack, with sums over all its frames.
+#[derive(Debug, Clone, Copy)]
+pub struct Node {
+    frame: FrameId,
+    parent: NodeId,
+    pub depth: u16,
+    pub unnamed: u16,
+    /// The innermost tag that is not zero.
+    pub tag: u16,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct FrameKey {
+    process: ProcessKey,
+    inlined_into: Option<FrameId>,
+    frame: NamedFrame,
+}
+
+/// The frames and stacks that rows refer to. When it is full, its maker starts another.
 pub struct StackTrie {
+    epoch: u64,
+    /// With each frame's tag.
+    frames: IndexMap<FrameKey, u16, FxBuildHasher>,
     nodes: Vec<Node>,
-    children: FxHashMap<(NodeId, u64), NodeId>,
+    children: FxHashMap<(NodeId, FrameId), NodeId>,
+}
+
+impl Default for StackTrie {
+    fn default() -> StackTrie {
+        static EPOCHS: AtomicU64 = AtomicU64::new(1);
+        let empty = Node { frame: FrameId(0), parent: NodeId::EMPTY, depth: 0, unnamed: 0, tag: 0 };
+        let epoch = EPOCHS.fetch_add(1, Relaxed);
+        StackTrie { epoch, frames: IndexMap::default(), nodes: vec![empty], children: FxHashMap::default() }
+    }
 }
 
 impl StackTrie {
-    /// An empty stack, from which one process's stacks grow.
-    pub fn new_root(&mut self) -> NodeId {
-        self.nodes.push(Node::default());
-        NodeId(self.nodes.len() as u32 - 1)
+    /// Tells this trie from every other. Ids mean nothing in another epoch.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// `tag` is asked only for a new frame, and is whatever the caller wants to find in [`Node::tag`].
+    pub fn intern(
+        &mut self,
+        process: ProcessKey,
+        inlined_into: Option<FrameId>,
+        frame: NamedFrame,
+        tag: impl FnOnce(&NamedFrame) -> u16,
+    ) -> FrameId {
+        let entry = self.frames.entry(FrameKey { process, inlined_into, frame });
+        let id = FrameId(entry.index() as u32);
+        entry.or_insert_with_key(|key| tag(&key.frame));
+        id
+    }
+
+    /// The stack in which `caller` calls `frame`, through whatever that was inlined into.
+    #[inline]
+    pub fn push(&mut self, caller: NodeId, frame: FrameId) -> NodeId {
+        match self.children.get(&(caller, frame)) {
+            Some(&node) => node,
+            None => self.add_node(caller, frame),
+        }
+    }
+
+    #[cold]
+    fn add_node(&mut self, caller: NodeId, frame: FrameId) -> NodeId {
+        let (key, tag) = self.entry(frame);
+        let is_named = key.frame.is_named();
+        let parent = match key.inlined_into {
+            Some(outer) => self.push(caller, outer),
+            None => caller,
+        };
+        let above = self.node(parent);
+        let id = NodeId(self.nodes.len() as u32);
+        self.nodes.push(Node {
+            frame,
+            parent,
+            depth: above.depth.saturating_add(1),
+            unnamed: above.unnamed.saturating_add((!is_named).into()),
+            tag: if tag == 0 { above.tag } else { tag },
+        });
+        self.children.insert((caller, frame), id);
+        id
     }
 
     #[inline]
-    pub fn push(&mut self, mut parent: NodeId, label: Label) -> NodeId {
-        for address in label.addresses() {
-            let caller = parent;
-            parent = *self.children.entry((caller, address)).or_insert_with(|| {
-                let Node { depth, unnamed, own_method, .. } = self.nodes[caller.0 as usize];
-                self.nodes.push(Node {
-                    address,
-                    parent: caller,
-                    stack: StackId::default(),
-                    depth: depth.saturating_add(1),
-                    unnamed: unnamed.saturating_add((!label.is_named).into()),
-                    own_method: if label.own_method == 0 { own_method } else { label.own_method },
-                });
-                NodeId(self.nodes.len() as u32 - 1)
-            });
-        }
-        parent
-    }
-
     pub fn node(&self, id: NodeId) -> Node {
-        self.nodes[id.0 as usize]
+        self.nodes[id.index()]
     }
 
-    /// Puts the stack in the file, unless it is there.
-    pub fn define(&mut self, id: NodeId, encoder: &mut Encoder) -> StackId {
-        let leaf = self.node(id);
-        if leaf.stack == StackId::default() && leaf.depth > 0 {
-            let callers = std::iter::successors(Some(leaf), |node| Some(self.node(node.parent)));
-            let addresses = callers.take(usize::from(leaf.depth).min(MAX_DEPTH)).map(|node| node.address);
-            self.nodes[id.0 as usize].stack = encoder.define_stack(addresses);
+    pub fn frame(&self, id: FrameId) -> &NamedFrame {
+        &self.entry(id).0.frame
+    }
+
+    fn entry(&self, id: FrameId) -> (&FrameKey, u16) {
+        let (key, &tag) = self.frames.get_index(id.index()).expect("a frame of this trie");
+        (key, tag)
+    }
+
+    /// The frames of a stack, leaf first.
+    pub fn frames_of(&self, stack: NodeId) -> impl Iterator<Item = FrameId> {
+        let mut next = stack;
+        std::iter::from_fn(move || {
+            let node = (next != NodeId::EMPTY).then(|| self.node(next))?;
+            next = node.parent;
+            Some(node.frame)
+        })
+    }
+
+    /// Returns the id here of a stack of another trie.
+    pub fn copy_stack(&mut self, other: &StackTrie, stack: NodeId) -> NodeId {
+        let leaf_first: Vec<FrameId> = other.frames_of(stack).collect();
+        let mut copy = NodeId::EMPTY;
+        for &frame in leaf_first.iter().rev() {
+            // The frames that it was inlined into are in the list already.
+            let (key, tag) = other.entry(frame);
+            let frame = self.intern(key.process, None, key.frame.clone(), |_| tag);
+            copy = self.push(copy, frame);
         }
-        self.node(id).stack
+        copy
     }
 
-    pub fn is_full(&self, spare_nodes: usize) -> bool {
-        self.nodes.len() > MAX_NODES + spare_nodes
+    /// A copy that can be read with the same ids, and is not meant to grow.
+    pub fn snapshot(&self) -> StackTrie {
+        let (frames, nodes) = (self.frames.clone(), self.nodes.clone());
+        StackTrie { epoch: self.epoch, frames, nodes, children: FxHashMap::default() }
     }
 
-    pub fn clear(&mut self) {
-        self.nodes.clear();
-        self.children.clear();
+    /// Roughly, with what an output keeps for each id.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        48 * self.nodes.len() + 200 * self.frames.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stacks::frame::MethodName;
+
+    fn names(stacks: &StackTrie, stack: NodeId) -> Vec<&str> {
+        stacks.frames_of(stack).filter_map(|frame| stacks.frame(frame).name()).collect()
+    }
+
+    #[test]
+    fn an_inlined_frame_brings_its_outer_frames_and_a_copy_has_each_once() {
+        let mut stacks = StackTrie::default();
+        let process = ProcessKey::unique();
+        let mut frame = |name: &str, outer, tag| {
+            let method = MethodName { module: "app".into(), name: name.into() };
+            stacks.intern(process, outer, NamedFrame::Named(method), |_| tag)
+        };
+        let main = frame("main", None, 0);
+        let outer = frame("outer", None, 7);
+        let inner = frame("inner", Some(outer), 0);
+        let root = stacks.push(NodeId::EMPTY, main);
+        let leaf = stacks.push(root, inner);
+        assert_eq!(stacks.push(root, inner), leaf);
+        assert_eq!(names(&stacks, leaf), ["inner", "outer", "main"]);
+
+        let mut next = StackTrie::default();
+        let copy = next.copy_stack(&stacks, leaf);
+        assert_eq!(names(&next, copy), ["inner", "outer", "main"]);
+        assert_eq!((next.node(copy).depth, next.node(copy).tag), (3, 7));
+        assert_ne!(next.epoch(), stacks.epoch());
     }
 }

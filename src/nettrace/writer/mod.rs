@@ -20,6 +20,8 @@ use crate::model::{Activity, EventSchema, Pid, Tid, Timestamp};
 pub const MAX_PAYLOAD: usize = u16::MAX as usize;
 /// Far below the 16 MiB that a block can hold, so that no one row can overflow it.
 const BLOCK_TARGET: usize = 1 << 20;
+/// A reader keeps every stack until the next sequence point.
+const MAX_STACK_BYTES: usize = 64 << 20;
 const EVENT_HEADER_SIZE: usize = 20;
 
 #[derive(Clone, Copy)]
@@ -103,6 +105,9 @@ pub struct Encoder {
     first_time: Timestamp,
     last_time: Timestamp,
     previous: Previous,
+    sequence_points: u32,
+    /// The bytes of the stacks since the last sequence point.
+    stack_bytes: usize,
 }
 
 impl Encoder {
@@ -155,6 +160,7 @@ impl Encoder {
         leaf_first.for_each(|address| bytes.extend_from_slice(&address.to_le_bytes()));
         let size = (bytes.len() - start) as u32;
         bytes[start - 4..start].copy_from_slice(&size.to_le_bytes());
+        self.stack_bytes += size as usize;
         self.stacks.defined += 1;
         StackId(self.stacks.defined)
     }
@@ -206,7 +212,12 @@ impl Encoder {
 
     /// Whether the tables that readers keep in memory have grown enough for a sequence point.
     pub fn wants_sequence_point(&self, spare_threads: usize) -> bool {
-        self.sequences.len() > 4096 + spare_threads || self.labels.defined > 32_768
+        self.sequences.len() > 4096 + spare_threads || self.labels.defined > 32_768 || self.stack_bytes > MAX_STACK_BYTES
+    }
+
+    /// How many there have been.
+    pub fn sequence_points(&self) -> u32 {
+        self.sequence_points
     }
 
     /// Ends the life of every thread index and stack id.
@@ -217,7 +228,12 @@ impl Encoder {
         put_block(&mut self.blocks, Block::SequencePoint, &[], &mut body);
         self.sequences.clear();
         self.label_indexes.clear();
-        (self.stacks.written, self.stacks.defined, self.labels.written, self.labels.defined) = (0, 0, 0, 0);
+        for entries in [&mut self.stacks, &mut self.labels] {
+            entries.written = 0;
+            entries.defined = 0;
+        }
+        self.stack_bytes = 0;
+        self.sequence_points += 1;
     }
 
     /// The bytes that `take_batch` would return, give or take their block headers.

@@ -1,134 +1,246 @@
-//! When the rows go to disk, and when one file ends and the next begins.
+//! Writes rows as NetTrace files: when they go to disk, and when one file ends and the next begins.
+//!
+//! All that is shaped for TraceEvent lies in this folder. `docs/file-format.md` lists it.
 
-pub mod late_names;
-pub mod placement;
-pub mod schemas;
-pub mod trace_writer;
+mod count_rows;
+mod in_file;
+mod late_names;
+mod open_file;
+mod placement;
+mod schemas;
+mod trace_writer;
 
 use std::time::Duration;
 
-use crate::model::Timestamp;
+use self::count_rows::CountRows;
+use self::open_file::OpenFile;
+use super::{Counts, Output, RowCounts, Saved};
+use crate::model::{Loss, Timestamp};
+use crate::nettrace::vocabulary::{RECORDING_STARTED, RECORDING_STOPPED};
 use crate::nettrace::writer::Header;
-use crate::output::file::trace_writer::TraceWriter;
-use crate::pipeline::Options;
-use crate::resolve::resolver::Resolver;
+use crate::stacks::{OpenWait, OutputRow, RowKind, RowSink, StackTrie, WaitSpan};
 use crate::sys::clock;
 
+/// With the ordering window, this keeps what a kill can lose under two seconds.
+const COMMIT_PERIOD: Duration = Duration::from_millis(450);
+const COMMIT_BYTES: u64 = 1 << 20;
+/// A rotation that is due this shortly before the end is skipped, since its file would be all but empty.
+const SHORTEST_LAST_FILE: Duration = Duration::from_millis(300);
+
 /// Where the bytes go.
-pub trait Sink {
+pub trait Sink: Send {
     /// `blocks` and `draft` are whole, and leave the file valid. The next call replaces `draft`.
-    fn append(&mut self, blocks: Vec<u8>, draft: Vec<u8>);
+    /// `rows` counts all the recording's rows up to the end of `blocks`.
+    fn append(&mut self, blocks: Vec<u8>, draft: Vec<u8>, rows: RowCounts);
     fn start_next_file(&mut self);
 }
 
+/// How a recording's files begin and end.
+#[derive(Clone)]
+pub struct FileOptions {
+    pub start: Timestamp,
+    pub header_keys: Vec<(String, String)>,
+    /// The CPU time that a sample stands for.
+    pub period_ns: u64,
+    pub max_size: Option<u64>,
+    pub rotate: Option<Duration>,
+}
+
+/// The files of one recording, one after the other.
 pub struct FileOutput<S> {
     sink: S,
-    options: Options,
+    options: FileOptions,
+    /// What a sample weighs in the file.
+    period_ms: u64,
+    file: OpenFile,
+    files: u32,
+    counts: Counts,
+    count_rows: CountRows,
     next_rotation: Option<Timestamp>,
+    /// A flush is due at this time, or when the open file has this many bytes.
+    next_flush: Timestamp,
+    flush_at_bytes: u64,
     earlier_bytes: u64,
     /// The size of the draft that the open file ends in.
     draft_bytes: u64,
     /// The last file has reached `--max-size`.
-    pub is_full: bool,
+    is_full: bool,
     /// The last file has its last waits.
     is_ending: bool,
 }
 
 impl<S: Sink> FileOutput<S> {
     /// Begins the first file.
-    pub fn begin(options: Options, mut sink: S) -> (FileOutput<S>, TraceWriter) {
-        let mut trace = TraceWriter::new(&header(&options, options.start), 0);
-        // TraceEvent refuses a file with no rows.
-        trace.write_count("files.earlier", 0);
-        sink.append(trace.encoder.take_batch(), Vec::new());
-        let (next_rotation, earlier_bytes, draft_bytes, is_full, is_ending) = Default::default();
-        (FileOutput { sink, options, next_rotation, earlier_bytes, draft_bytes, is_full, is_ending }, trace)
+    pub fn begin(options: FileOptions, sink: S) -> FileOutput<S> {
+        let mut output = FileOutput {
+            sink,
+            period_ms: ((options.period_ns + 500_000) / 1_000_000).max(1),
+            file: OpenFile::new(&header(&options, options.start), options.start, 0),
+            options,
+            files: 1,
+            counts: Counts::default(),
+            count_rows: CountRows::default(),
+            next_rotation: None,
+            next_flush: Timestamp(0),
+            flush_at_bytes: 0,
+            earlier_bytes: 0,
+            draft_bytes: 0,
+            is_full: false,
+            is_ending: false,
+        };
+        output.commit(&[], None);
+        output.plan_next_flush(output.options.start);
+        output
     }
 
-    pub fn rotate_from(&mut self, time: Timestamp) {
-        self.next_rotation = self.options.rotate.map(|period| time + period);
+    fn total_bytes(&self) -> u64 {
+        self.earlier_bytes + self.file.bytes() + 4
     }
 
-    pub fn rotate_only_before(&mut self, time: Timestamp) {
-        self.next_rotation = self.next_rotation.filter(|&next| next < time);
-    }
-
-    pub fn total_bytes(&self, trace: &TraceWriter) -> u64 {
-        self.earlier_bytes + trace.encoder.total_bytes() + 4
-    }
-
-    #[inline]
-    pub fn rotate_if_due(&mut self, time: Timestamp, state: &mut Resolver) {
-        if let Some(due) = self.next_rotation.filter(|&due| time >= due) {
-            self.start_next(due, state);
-            // After a long stall, the periods that it covered get no empty files.
-            let period = self.options.rotate.unwrap_or(Duration::MAX);
-            self.next_rotation =
-                std::iter::successors(Some(due), |&next| Some(next + period)).find(|&next| next > time);
-        }
-    }
-
-    /// Ends a file that has reached `--max-size`.
-    #[inline]
-    pub fn end_if_large(&mut self, state: &mut Resolver) {
-        let Some(max) = self.options.max_size.filter(|_| !self.is_full) else { return };
+    /// The size at which the open file must end.
+    fn size_limit(&self) -> u64 {
+        let Some(max) = self.options.max_size.filter(|_| !self.is_ending) else { return u64::MAX };
         // A draft is there twice while it is being replaced.
-        let reserve = closing_bytes(max) + (2 * self.draft_bytes).min(max / 4);
-        if state.trace.encoder.total_bytes() + reserve < max {
-            return;
-        }
-        if self.options.rotate.is_some() {
-            self.start_next(state.trace.now, state);
-        } else {
-            self.end(state.trace.now, state);
-            self.is_full = true;
-        }
+        max.saturating_sub(closing_bytes(max) + (2 * self.draft_bytes).min(max / 4))
     }
 
-    /// Ends the recording at `time`. Notes and late rows may still follow.
-    pub fn end(&mut self, time: Timestamp, state: &mut Resolver) {
-        self.write_open_waits(time, state);
-        (self.is_ending, self.next_rotation) = (true, None);
+    fn plan_next_flush(&mut self, now: Timestamp) {
+        self.next_flush = (now + COMMIT_PERIOD).min(self.next_rotation.unwrap_or(Timestamp(u64::MAX)));
+        self.flush_at_bytes = (self.file.bytes() + COMMIT_BYTES).min(self.size_limit());
     }
 
     /// A file ends with the waits that are still going on, as far as they have got.
-    fn write_open_waits(&self, time: Timestamp, state: &mut Resolver) {
-        if !self.is_ending {
-            let limit = self.options.max_size.map_or(u64::MAX, |max| max - closing_bytes(max) / 2);
-            state.write_open_waits(time, limit);
+    fn write_open_waits(&mut self, time: Timestamp, open: &[OpenWait], stacks: &StackTrie) {
+        let limit = self.options.max_size.map_or(u64::MAX, |max| max - closing_bytes(max) / 2);
+        self.file.trace.now = time;
+        for wait in open {
+            if self.file.bytes() < limit {
+                let span = WaitSpan { since: wait.since, runnable_ns: 0, weight: 1 };
+                self.file.write_wait(wait.origin(), wait.stack.leaf, span, stacks);
+                self.counts.add_wait(wait.stack, stacks);
+            } else {
+                self.counts.lose(Loss::WaitsPastMaxSize, 1);
+            }
         }
+        self.file.waits_written_until = time;
+    }
+
+    /// Ends the recording at `time`. Notes and late rows may still follow.
+    fn end(&mut self, time: Timestamp, open: &[OpenWait], stacks: &StackTrie) {
+        if !self.is_ending {
+            self.write_open_waits(time, open, stacks);
+            self.file.trace.write_count(RECORDING_STOPPED, 1);
+        }
+        self.is_ending = true;
+        self.next_rotation = None;
     }
 
     /// Hands over the rows so far. The waits that are going on follow as a draft, in case this is the last call.
-    pub fn commit(&mut self, state: &mut Resolver) {
-        let open_waits = if self.is_ending { Vec::new() } else { state.open_waits() };
-        let blocks = take_batch(state);
-        let draft = if open_waits.is_empty() { Vec::new() } else { state.trace.encoder.draft(&open_waits) };
-        self.append(blocks, draft);
+    fn commit(&mut self, open: &[OpenWait], stacks: Option<&StackTrie>) {
+        let drafted = stacks.filter(|_| !self.is_ending).map(|stacks| self.file.draft_waits(open, stacks));
+        self.count_rows.write_changes(&self.counts, &mut self.file.trace);
+        let blocks = self.file.trace.encoder.take_batch();
+        let draft = drafted.filter(|rows| !rows.is_empty()).map(|rows| self.file.trace.encoder.draft(&rows));
+        let draft = draft.unwrap_or_default();
+        let had_draft = self.draft_bytes > 0;
+        self.draft_bytes = draft.len() as u64;
+        if had_draft || !blocks.is_empty() || !draft.is_empty() {
+            self.sink.append(blocks, draft, self.counts.rows());
+        }
     }
 
     /// Hands over the last rows of a file.
-    pub fn close(&mut self, state: &mut Resolver) {
-        state.write_late_names();
-        self.append(take_batch(state), Vec::new());
+    fn close(&mut self) {
+        self.file.write_all_late_names();
+        self.commit(&[], None);
     }
 
-    fn start_next(&mut self, time: Timestamp, state: &mut Resolver) {
-        self.write_open_waits(time, state);
-        self.close(state);
-        self.earlier_bytes = self.total_bytes(&state.trace);
+    fn start_next(&mut self, time: Timestamp, open: &[OpenWait], stacks: &StackTrie) {
+        self.write_open_waits(time, open, stacks);
+        self.close();
+        self.earlier_bytes = self.total_bytes();
         self.sink.start_next_file();
-        let mut trace = TraceWriter::new(&header(&self.options, time), state.trace.epoch + 1);
-        trace.write_count("files.earlier", state.tally.files.into());
-        state.begin_file(trace);
-        self.append(take_batch(state), Vec::new());
+        self.file = OpenFile::new(&header(&self.options, time), time, self.files);
+        self.files += 1;
+        self.count_rows.begin_file(&self.counts);
+        self.commit(&[], None);
+    }
+}
+
+impl<S: Sink> RowSink for FileOutput<S> {
+    fn write(&mut self, row: &OutputRow<'_>, stacks: &StackTrie) {
+        let is_late = row.time < self.file.trace.encoder.last_time();
+        let file = &mut self.file;
+        file.trace.now = row.time;
+        match row.kind {
+            RowKind::Sample { .. } | RowKind::Wait { .. } | RowKind::Event { .. } if self.is_full => return,
+            RowKind::Sample { origin, stack } => file.write_sample(origin, stack.leaf, self.period_ms, stacks),
+            RowKind::Wait { origin, stack, span } => file.write_wait(origin, stack.leaf, span, stacks),
+            RowKind::Event { origin, stack, schema, payload, activity } => {
+                let Some(schema) = file.trace.schema_of(schema, payload) else {
+                    return self.counts.lose(Loss::Malformed, 1);
+                };
+                let row = file.row(schema, origin, stack, stacks);
+                file.trace.encoder.write(row, Some(activity), payload);
+            }
+            RowKind::ProcessChanged(process) => file.update_process(process),
+            RowKind::ProcessExited(key) => file.write_exit(key),
+            RowKind::ProcessForgotten(key) => file.forget_process(key),
+            RowKind::LateNamesSettled(key) => file.write_settled_names(key),
+            RowKind::SamplingBegan => {
+                file.trace.write_count(RECORDING_STARTED, 1);
+                self.next_rotation = self.options.rotate.map(|period| row.time + period);
+                self.next_flush = self.next_flush.min(self.next_rotation.unwrap_or(self.next_flush));
+            }
+            RowKind::Note(note) => self.count_rows.add_note(note.to_string()),
+            RowKind::Lost(..) => {}
+        }
+        if self.counts.add(&row.kind, stacks) && is_late {
+            self.counts.late += 1;
+        }
+    }
+}
+
+impl<S: Sink> Output for FileOutput<S> {
+    fn is_due(&self, now: Timestamp) -> bool {
+        now >= self.next_flush || self.file.bytes() >= self.flush_at_bytes
     }
 
-    fn append(&mut self, blocks: Vec<u8>, draft: Vec<u8>) {
-        let had_draft = std::mem::replace(&mut self.draft_bytes, draft.len() as u64) > 0;
-        if had_draft || !blocks.is_empty() || !draft.is_empty() {
-            self.sink.append(blocks, draft);
+    fn flush(&mut self, now: Timestamp, open: &[OpenWait], stacks: &StackTrie) {
+        if let Some(due) = self.next_rotation.filter(|&due| now >= due) {
+            self.start_next(due, open, stacks);
+            // After a long stall, the periods that it covered get no empty files.
+            let period = self.options.rotate.unwrap_or(Duration::MAX);
+            self.next_rotation = std::iter::successors(Some(due), |&next| Some(next + period)).find(|&next| next > now);
         }
+        let now = now.max(self.file.trace.encoder.last_time());
+        if self.file.bytes() >= self.size_limit() {
+            if self.options.rotate.is_some() {
+                self.start_next(now, open, stacks);
+            } else {
+                self.end(now, open, stacks);
+                self.is_full = true;
+            }
+        }
+        self.file.trace.now = now;
+        self.commit(open, Some(stacks));
+        self.plan_next_flush(now);
+    }
+
+    fn expect_end(&mut self, end: Timestamp) {
+        self.next_rotation = self.next_rotation.filter(|&next| next < end - SHORTEST_LAST_FILE);
+    }
+
+    fn stop(&mut self, end: Timestamp, open: &[OpenWait], stacks: &StackTrie) {
+        self.end(end, open, stacks);
+    }
+
+    fn finish(&mut self, _: &StackTrie) {
+        self.close();
+    }
+
+    fn saved(&self) -> Option<Saved<'_>> {
+        Some(Saved { counts: &self.counts, files: self.files, bytes: self.total_bytes(), is_full: self.is_full })
     }
 }
 
@@ -137,13 +249,8 @@ fn closing_bytes(max_size: u64) -> u64 {
     (max_size / 4).min(256 << 10)
 }
 
-fn take_batch(Resolver { tally, trace, .. }: &mut Resolver) -> Vec<u8> {
-    tally.write(trace);
-    trace.encoder.take_batch()
-}
-
 /// The header holds whole milliseconds, so its start is moved back to one.
-fn header(options: &Options, start: Timestamp) -> Header {
+fn header(options: &FileOptions, start: Timestamp) -> Header {
     let wall_time = clock::wall_time(start);
     let spare = wall_time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().subsec_nanos() % 1_000_000;
     let spare = Duration::from_nanos(spare.into());

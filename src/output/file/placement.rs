@@ -8,45 +8,70 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::trace_writer::TraceWriter;
+use crate::binary::Symbol;
 use crate::model::FileOffset;
 use crate::nettrace::writer::ThreadIndex;
-use crate::output::file::trace_writer::TraceWriter;
-use crate::process::{FileId, RangeMap};
+use crate::process::RangeMap;
+use crate::stacks::Image;
 
 /// TraceEvent passes sizes through 32-bit casts.
 const MAX_SIZE: u64 = (1 << 31) - (1 << 24);
-const ARENA_SIZE: u64 = 1 << 28;
-/// Beyond this many bodies they are forgotten, and written again when they are next used.
-const MAX_REMEMBERED: usize = 20_000;
+const ARENA_SIZE: u64 = 1 << 24;
+/// A made-up symbol has a second byte, since releases of TraceEvent disagree on whether a symbol holds its last.
+const SLOT_SIZE: u64 = 2;
+/// Beyond this many images or modules they are forgotten, and written again when they are next used.
+const MAX_REMEMBERED: usize = 4096;
 
-/// A range of a file, mapped at one address.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Image {
-    pub path: Arc<str>,
-    pub range: Range<u64>,
-    pub offset: FileOffset,
-    pub file: Option<FileId>,
-}
-
+/// An image's mapping in the file.
 #[derive(Debug, Clone, Copy)]
-pub struct Placed {
+struct Placed {
     mapping: u64,
     /// From a real address to the file's.
     shift: u64,
 }
 
-struct Arena {
+/// The made-up address of one name.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    mapping: u64,
+    pub address: u64,
+}
+
+impl Slot {
+    pub fn write_symbol(self, name: &str, thread: ThreadIndex, trace: &mut TraceWriter) {
+        trace.write_symbol(thread, self.mapping, self.address..self.address + SLOT_SIZE, name);
+    }
+}
+
+/// A made-up mapping, which is replaced when it is full.
+#[derive(Default)]
+pub struct Arena {
     mapping: u64,
     free: Range<u64>,
 }
 
+impl Arena {
+    pub fn take_slot(&mut self, module: &str, thread: ThreadIndex, trace: &mut TraceWriter) -> Slot {
+        if self.free.is_empty() {
+            let start = trace.reserve_addresses(ARENA_SIZE);
+            self.free = start..start + ARENA_SIZE;
+            self.mapping = trace.write_mapping(thread, self.free.clone(), FileOffset(0), module, None);
+        }
+        let slot = Slot { mapping: self.mapping, address: self.free.start };
+        self.free.start += SLOT_SIZE;
+        slot
+    }
+}
+
+/// The mappings and symbols of one process that a file has.
 #[derive(Default)]
 pub struct Placement {
     taken: RangeMap<()>,
-    images: FxHashMap<Image, Placed>,
+    images: FxHashMap<Arc<Image>, Placed>,
+    /// The starts of the symbols in images.
     symbols: FxHashSet<u64>,
     arenas: FxHashMap<Box<str>, Arena>,
-    bodies: FxHashMap<(Box<str>, Box<str>, u64), u64>,
 }
 
 /// Writes to a trace on behalf of one process.
@@ -57,73 +82,54 @@ pub struct Placer<'a> {
 }
 
 impl Placer<'_> {
+    /// Returns the file's address for `address`, which lies in `symbol` if there is one.
+    pub fn in_image(&mut self, image: &Arc<Image>, address: u64, symbol: Option<&Symbol>) -> u64 {
+        let placed = self.image(image);
+        let moved = |address: u64| address.wrapping_add(placed.shift);
+        let Some(symbol) = symbol else { return moved(address) };
+        let real = image.range_of(symbol);
+        let range = moved(real.start)..moved(real.end);
+        if self.placement.symbols.insert(range.start) {
+            self.trace.write_symbol(self.thread, placed.mapping, range.clone(), &symbol.name);
+        }
+        // Releases of TraceEvent disagree on whether a symbol holds its last byte.
+        moved(address).min(range.end.saturating_sub(2)).max(range.start)
+    }
+
+    /// Returns a new address for `name`, in a made-up mapping named `module`.
+    pub fn made_up(&mut self, module: &str, name: &str) -> u64 {
+        let arenas = &mut self.placement.arenas;
+        if arenas.len() > MAX_REMEMBERED {
+            arenas.clear();
+        }
+        let slot = arenas.entry(module.into()).or_default().take_slot(module, self.thread, self.trace);
+        slot.write_symbol(name, self.thread, self.trace);
+        slot.address
+    }
+
     /// Writes the image's mapping, unless it is there.
-    pub fn image(&mut self, image: &Image, identity: impl FnOnce() -> Option<String>) -> Placed {
-        if let Some(&placed) = self.placement.images.get(image) {
+    fn image(&mut self, image: &Arc<Image>) -> Placed {
+        let Placement { taken, images, symbols, .. } = &mut *self.placement;
+        if let Some(&placed) = images.get(image) {
             return placed;
         }
+        if images.len() > MAX_REMEMBERED {
+            images.clear();
+            symbols.clear();
+            // Every later image gets made-up addresses, which need no record of what is taken.
+            taken.replace(0..u64::MAX, ());
+        }
         let size = image.range.end - image.range.start;
-        let start = if self.placement.taken.overlapping(&image.range).next().is_some() {
+        let start = if taken.overlapping(&image.range).next().is_some() {
             self.trace.reserve_addresses(size)
         } else {
-            self.placement.taken.replace(image.range.clone(), ());
+            taken.replace(image.range.clone(), ());
             image.range.start
         };
         let range = start..start + size.min(MAX_SIZE);
-        let mapping = self.trace.write_mapping(self.thread, range, image.offset, &image.path, identity().as_deref());
+        let mapping = self.trace.write_mapping(self.thread, range, image.offset, &image.path, image.identity.as_deref());
         let placed = Placed { mapping, shift: start.wrapping_sub(image.range.start) };
-        self.placement.images.insert(image.clone(), placed);
+        images.insert(image.clone(), placed);
         placed
     }
-
-    /// Returns the file's address for `address`, which lies in `symbol` if there is one.
-    pub fn address_in(&mut self, placed: Placed, address: u64, symbol: Option<(Range<u64>, &str)>) -> u64 {
-        let moved = |address: u64| address.wrapping_add(placed.shift);
-        let Some((range, name)) = symbol else { return moved(address) };
-        let range = moved(range.start)..moved(range.end);
-        if self.placement.symbols.insert(range.start) {
-            self.trace.write_symbol(self.thread, placed.mapping, range.clone(), name);
-        }
-        off_last_byte(moved(address), &range)
-    }
-
-    /// Returns the made-up address for `offset` in a body of code, under a made-up mapping named `module`.
-    pub fn address_in_body(&mut self, module: &str, name: &str, size: u64, offset: u64) -> u64 {
-        let size = size.clamp(2, ARENA_SIZE);
-        let start = self.bodies(module, &[name], size);
-        off_last_byte(start + offset.min(size - 1), &(start..start + size))
-    }
-
-    /// Lays bodies of `size` bytes side by side, and returns the address of the first.
-    pub fn bodies(&mut self, module: &str, names: &[&str], size: u64) -> u64 {
-        let Placement { arenas, bodies, .. } = &mut *self.placement;
-        let key = (module.into(), names.join("\n").into(), size);
-        if let Some(&start) = bodies.get(&key) {
-            return start;
-        }
-        if bodies.len() > MAX_REMEMBERED {
-            bodies.clear();
-            arenas.clear();
-        }
-        let needed = size * names.len() as u64;
-        let arena = arenas.entry(module.into()).or_insert(Arena { mapping: 0, free: 0..0 });
-        if arena.free.end - arena.free.start < needed {
-            let start = self.trace.reserve_addresses(ARENA_SIZE);
-            arena.free = start..start + ARENA_SIZE;
-            arena.mapping = self.trace.write_mapping(self.thread, arena.free.clone(), FileOffset(0), module, None);
-        }
-        let first = arena.free.start;
-        for name in names {
-            let start = arena.free.start;
-            arena.free.start += size;
-            self.trace.write_symbol(self.thread, arena.mapping, start..arena.free.start, name);
-        }
-        bodies.insert(key, first);
-        first
-    }
-}
-
-/// Releases of TraceEvent disagree on whether a symbol holds its last byte.
-fn off_last_byte(address: u64, symbol: &Range<u64>) -> u64 {
-    address.min(symbol.end - 2).max(symbol.start)
 }

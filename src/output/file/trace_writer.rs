@@ -1,12 +1,11 @@
-//! One trace file in the making: its tables, and the payloads of the rows that ucollect writes itself.
+//! The payloads of the rows that ucollect writes itself, and the numbers that one file hands out.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::model::{FileOffset, Pid, Tid, Timestamp};
+use super::schemas::{OwnSchemas, Schemas};
+use crate::model::{EventSchema, FileOffset, Pid, Tid, Timestamp};
 use crate::nettrace::writer::{Encoder, Header, MAX_PAYLOAD, Row, SchemaId, ThreadIndex, clipped, put_varint};
-use crate::output::file::schemas::{OwnSchemas, Schemas};
-use crate::record::Event;
-use crate::stacks::trie::{NodeId, StackTrie};
 
 /// Longer names are cut, so that any row fits.
 const MAX_TEXT: usize = 8000;
@@ -15,20 +14,23 @@ const FIRST_MADE_UP_ADDRESS: u64 = 1 << 60;
 /// `pid_max` is at most 2^22.
 const PID_BITS: u32 = 22;
 
-/// A value that holds until the trace's tables start again.
+/// A thread that is defined again after each sequence point.
 #[derive(Default)]
-pub struct PerEpoch<T>(Option<(u32, T)>);
+pub struct CachedThread(Option<(u32, ThreadIndex)>);
 
-impl<T: Copy> PerEpoch<T> {
-    pub fn get(&self, epoch: u32) -> Option<T> {
-        self.0.filter(|&(of, _)| of == epoch).map(|(_, value)| value)
+impl CachedThread {
+    fn current(&self, encoder: &Encoder) -> Option<ThreadIndex> {
+        self.0.filter(|&(defined_after, _)| defined_after == encoder.sequence_points()).map(|(_, thread)| thread)
     }
 
-    pub fn get_or(&mut self, epoch: u32, make: impl FnOnce() -> T) -> T {
-        self.get(epoch).unwrap_or_else(|| self.0.insert((epoch, make())).1)
+    pub fn get(&mut self, pid: Pid, tid: Tid, name: &str, encoder: &mut Encoder) -> ThreadIndex {
+        let thread = self.current(encoder).unwrap_or_else(|| encoder.define_thread(pid, tid, name));
+        self.0 = Some((encoder.sequence_points(), thread));
+        thread
     }
 }
 
+/// One field of a payload.
 pub enum Value<'a> {
     Number(u64),
     Fixed(u64),
@@ -36,23 +38,13 @@ pub enum Value<'a> {
     Utf16(&'a str),
 }
 
-#[derive(Default)]
-pub struct TableUse {
-    pub threads: usize,
-    pub frames: usize,
-}
-
+/// One trace file in the making.
 pub struct TraceWriter {
     pub encoder: Encoder,
-    pub stacks: StackTrie,
     pub own: OwnSchemas,
-    /// The time of the record in hand.
+    /// The time of the rows that are being written.
     pub now: Timestamp,
     pub start: Timestamp,
-    /// Changes at each sequence point, and from one file to the next.
-    pub epoch: u32,
-    /// What the last draft used. The next would put it all back, so it is no reason to start the tables again.
-    pub drafted: TableUse,
     schemas: Schemas,
     payload: Vec<u8>,
     last_id: u64,
@@ -60,35 +52,23 @@ pub struct TraceWriter {
     /// How many processes in this file have had each PID. Untouched pages cost nothing.
     pid_uses: Vec<u8>,
     /// The thread of the rows about the recording itself.
-    own_thread: PerEpoch<ThreadIndex>,
+    own_thread: CachedThread,
 }
 
 impl TraceWriter {
-    pub fn new(header: &Header, epoch: u32) -> TraceWriter {
+    pub fn new(header: &Header) -> TraceWriter {
         let mut encoder = Encoder::new(header);
         TraceWriter {
             own: OwnSchemas::define(&mut encoder),
             encoder,
-            stacks: StackTrie::default(),
             now: header.start,
             start: header.start,
-            epoch,
-            drafted: TableUse::default(),
             schemas: Schemas::default(),
             payload: Vec::new(),
             last_id: 0,
             next_made_up: FIRST_MADE_UP_ADDRESS,
             pid_uses: vec![0; 1 << PID_BITS],
-            own_thread: PerEpoch::default(),
-        }
-    }
-
-    /// Keeps our tables and the readers' bounded. Call it between records only.
-    pub fn start_again_if_full(&mut self) {
-        if self.stacks.is_full(self.drafted.frames) || self.encoder.wants_sequence_point(self.drafted.threads) {
-            self.encoder.sequence_point();
-            self.stacks.clear();
-            self.epoch += 1;
+            own_thread: CachedThread::default(),
         }
     }
 
@@ -96,7 +76,9 @@ impl TraceWriter {
     /// it has seen before for the old process's, and would give its frames that process's names.
     pub fn thread_id_shift(&mut self, pid: Pid) -> u32 {
         let Some(uses) = self.pid_uses.get_mut(pid.0 as usize) else { return 0 };
-        u32::from(std::mem::replace(uses, uses.wrapping_add(1))) << PID_BITS
+        let earlier_uses = *uses;
+        *uses = uses.wrapping_add(1);
+        u32::from(earlier_uses) << PID_BITS
     }
 
     pub fn reserve_addresses(&mut self, size: u64) -> u64 {
@@ -105,19 +87,17 @@ impl TraceWriter {
         start
     }
 
-    pub fn write(&mut self, schema: SchemaId, thread: ThreadIndex, values: &[Value<'_>]) {
-        self.write_with_stack(schema, thread, 0, None, values);
+    #[inline]
+    pub fn write_numbers(&mut self, row: Row, numbers: &[u64]) {
+        self.payload.clear();
+        for &number in numbers {
+            put_varint(&mut self.payload, number);
+        }
+        self.encoder.write(row, None, &self.payload);
     }
 
-    #[inline]
-    pub fn write_with_stack(
-        &mut self,
-        schema: SchemaId,
-        thread: ThreadIndex,
-        cpu: u32,
-        stack: Option<NodeId>,
-        values: &[Value<'_>],
-    ) {
+    /// Writes a row that has no stack.
+    pub fn write(&mut self, schema: SchemaId, thread: ThreadIndex, values: &[Value<'_>]) {
         self.payload.clear();
         for value in values {
             match *value {
@@ -134,17 +114,13 @@ impl TraceWriter {
                 }
             }
         }
-        let row = self.row(schema, thread, cpu, stack);
+        let row = Row { schema, time: self.now, thread, ..Row::default() };
         self.encoder.write(row, None, &self.payload);
     }
 
-    /// Returns false if the format cannot hold the event.
-    pub fn write_event(&mut self, event: &Event, thread: ThreadIndex, cpu: u32, stack: Option<NodeId>) -> bool {
-        let schema = self.schemas.id_of(&event.schema, &mut self.encoder);
-        let Some(schema) = schema.filter(|_| event.payload.len() <= MAX_PAYLOAD) else { return false };
-        let row = self.row(schema, thread, cpu, stack);
-        self.encoder.write(row, Some(&event.activity), &event.payload);
-        true
+    /// `None` if the format cannot hold the event.
+    pub fn schema_of(&mut self, schema: &Arc<EventSchema>, payload: &[u8]) -> Option<SchemaId> {
+        self.schemas.id_of(schema, &mut self.encoder).filter(|_| payload.len() <= MAX_PAYLOAD)
     }
 
     /// Returns the mapping's id.
@@ -180,7 +156,7 @@ impl TraceWriter {
 
     /// The gap that tells TraceEvent of `newly_lost` rows needs a row on either side.
     pub fn write_loss(&mut self, name: &str, total: u64, newly_lost: u64) {
-        if self.own_thread.get(self.epoch).is_none() {
+        if self.own_thread.current(&self.encoder).is_none() {
             self.write_count(name, total - newly_lost);
         }
         let thread = self.own_thread();
@@ -194,12 +170,6 @@ impl TraceWriter {
     }
 
     fn own_thread(&mut self) -> ThreadIndex {
-        self.own_thread.get_or(self.epoch, || self.encoder.define_thread(Pid(0), Tid(0), ""))
-    }
-
-    #[inline]
-    pub fn row(&mut self, schema: SchemaId, thread: ThreadIndex, cpu: u32, stack: Option<NodeId>) -> Row {
-        let stack = stack.map(|node| self.stacks.define(node, &mut self.encoder)).unwrap_or_default();
-        Row { schema, time: self.now, thread, cpu, stack }
+        self.own_thread.get(Pid(0), Tid(0), "", &mut self.encoder)
     }
 }

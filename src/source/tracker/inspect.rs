@@ -120,7 +120,7 @@ impl Tracker {
         if kind == MappingKind::Generated {
             process.memory =
                 process.memory.take().or_else(|| File::open(format!("/proc/{living}/mem")).ok().map(Arc::new));
-            memory = process.memory.clone();
+            memory = process.memory.clone().map(|file| file as crate::model::SharedMemory);
         } else if entry.inode != 0
             && (process.files.len() < MAX_FILES_PER_PROCESS || process.files.contains(&entry.inode))
         {

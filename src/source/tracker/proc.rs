@@ -74,7 +74,7 @@ pub fn describe(pid: Pid, tid: Tid, kernel_name: &str, start_ticks: Option<u64>)
         started: start_ticks.and_then(time_since).and_then(|age| SystemTime::now().checked_sub(age)),
         cgroup: cgroup.to_owned(),
         container: paths.iter().find_map(|path| container_id(path)).unwrap_or_default().to_owned(),
-        root: None,
+        ..ProcessInfo::default()
     })
 }
 

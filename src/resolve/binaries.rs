@@ -1,0 +1,98 @@
+//! Parses each mapped file once for all the processes that map it, and keeps the result within a budget.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::cached_binary::CachedBinary;
+use crate::binary::{Binary, DebugSearch};
+use crate::model::{NamesNote, Timestamp};
+use crate::process::{FileId, MappedFile, Mapping, MappingKind};
+use crate::sys::root::Root;
+
+const BINARY_BUDGET: usize = 16 << 20;
+/// A binary that nobody maps is kept this long for the next short process, and then its file is let go.
+const UNMAPPED_LIFETIME: Duration = Duration::from_secs(5);
+
+/// A binary, and what decides how long it is kept.
+struct Parsed {
+    known: CachedBinary,
+    path: Arc<str>,
+    mapped: Weak<MappedFile>,
+    last_used: Timestamp,
+    is_reported: bool,
+}
+
+/// The parsed binaries of all processes.
+pub struct Binaries {
+    parsed: FxHashMap<FileId, Parsed>,
+    vdso: CachedBinary,
+    symbol_dirs: Arc<[PathBuf]>,
+}
+
+impl Binaries {
+    pub fn new(symbol_dirs: Arc<[PathBuf]>) -> Binaries {
+        let vdso = CachedBinary::new(Binary::from_bytes(own_vdso().unwrap_or_default()));
+        Binaries { parsed: FxHashMap::default(), vdso, symbol_dirs }
+    }
+
+    /// `root` is that of a process that has the mapping.
+    pub fn get(&mut self, mapping: &Mapping, root: Option<&Arc<Root>>, now: Timestamp) -> Option<&mut CachedBinary> {
+        if mapping.kind == MappingKind::Vdso {
+            return Some(&mut self.vdso);
+        }
+        let mapped = mapping.file.as_ref()?;
+        let parsed = self.parsed.entry(mapped.id).or_insert_with(|| {
+            let root = root.cloned().or_else(|| Root::of("self").ok().map(Arc::new));
+            let open_in_target = Box::new(move |path: &Path| root.as_ref()?.open_file(path).ok());
+            let search =
+                DebugSearch { path: mapping.path.to_string(), extra_dirs: self.symbol_dirs.clone(), open_in_target };
+            let known = CachedBinary::new(Binary::new(mapped.file.clone(), search));
+            Parsed { known, path: mapping.path.clone(), mapped: Weak::new(), last_used: now, is_reported: false }
+        });
+        parsed.mapped = Arc::downgrade(mapped);
+        parsed.last_used = now;
+        Some(&mut parsed.known)
+    }
+
+    /// What is newly known to be wrong with any of them.
+    pub fn take_problems(&mut self) -> Vec<NamesNote> {
+        let mut problems = Vec::new();
+        for parsed in self.parsed.values_mut().filter(|parsed| !parsed.is_reported) {
+            if let Some(problem) = parsed.known.binary.problem() {
+                problems.push(NamesNote::BadBinary { path: parsed.path.clone(), problem: problem.to_owned() });
+                parsed.is_reported = true;
+            }
+        }
+        problems
+    }
+
+    pub fn evict(&mut self, now: Timestamp) {
+        self.parsed.retain(|_, it| it.mapped.strong_count() > 0 || now.since(it.last_used) < UNMAPPED_LIFETIME);
+        let mut by_age: Vec<(Timestamp, FileId, usize)> =
+            self.parsed.iter().map(|(&id, it)| (it.last_used, id, it.known.heap_bytes())).collect();
+        by_age.sort_unstable_by_key(|&(last_used, ..)| last_used);
+        let mut total: usize = by_age.iter().map(|&(.., bytes)| bytes).sum();
+        for (last_used, id, bytes) in by_age {
+            // One in steady use would only be parsed again, so it goes last of all.
+            let budget = if now.since(last_used) < Duration::from_secs(2) { 8 * BINARY_BUDGET } else { BINARY_BUDGET };
+            if total > budget {
+                self.parsed.remove(&id);
+                total -= bytes;
+            }
+        }
+    }
+}
+
+/// Every 64-bit process has the same one as we do.
+fn own_vdso() -> Option<Vec<u8>> {
+    let maps = procfs::process::Process::myself().ok()?.maps().ok()?;
+    let (start, end) = maps.iter().find(|map| map.pathname == procfs::process::MMapPath::Vdso)?.address;
+    let mut bytes = vec![0; (end - start) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
+    Some(bytes)
+}
