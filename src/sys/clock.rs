@@ -37,13 +37,8 @@ pub fn monotonic_offset(process: impl std::fmt::Display) -> i64 {
 
 /// The local time of day as `yyyyMMdd_HHmmss`.
 pub fn local_stamp(time: SystemTime) -> String {
-    let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as libc::time_t;
-    // SAFETY: `tm` holds only integers and a pointer, for which zeros are valid.
-    let mut parts: libc::tm = unsafe { std::mem::zeroed() };
-    // SAFETY: both pointers are to live values, and `localtime_r` keeps neither.
-    unsafe { libc::localtime_r(&seconds, &mut parts) };
-    let libc::tm { tm_year, tm_mon, tm_mday, tm_hour, tm_min, tm_sec, .. } = parts;
-    format!("{}{:02}{tm_mday:02}_{tm_hour:02}{tm_min:02}{tm_sec:02}", tm_year + 1900, tm_mon + 1)
+    let moment = jiff::Timestamp::try_from(time).unwrap_or_default();
+    moment.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y%m%d_%H%M%S").to_string()
 }
 
 fn read(clock: ClockId) -> Duration {

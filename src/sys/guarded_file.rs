@@ -2,6 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use nix::sys::statfs::{DEBUGFS_MAGIC, FsType, PROC_SUPER_MAGIC, SYSFS_MAGIC, TRACEFS_MAGIC, fstatfs};
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
+use super::background_close;
 use super::timed_call::{self, CallTarget};
 
 /// As `statfs` gives them: NFS, FUSE and virtiofs, CIFS, SMB2, Ceph, 9P, kAFS, OpenAFS and Lustre.
@@ -18,50 +20,71 @@ const SERVED_KINDS: [u32; 9] =
 /// A device number goes to another file system after an unmount, so its kind is not remembered for long.
 const KIND_LIFETIME: Duration = Duration::from_secs(1);
 
-#[derive(Debug)]
-pub struct GuardedFile(Access);
+/// Told of the bytes that each read asks for.
+pub type ReadWatcher = Box<dyn Fn(Range<u64>) + Send + Sync>;
+
+/// A file whose calls give up if its server does not answer.
+pub struct GuardedFile {
+    access: Access,
+    on_read: Option<ReadWatcher>,
+}
+
+impl std::fmt::Debug for GuardedFile {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.access.fmt(out)
+    }
+}
 
 #[derive(Debug)]
 enum Access {
     Local(File),
-    /// Every call is a timed call to this device.
-    Served(u64, BackgroundClose),
+    Served(ServedFile),
 }
 
-/// FUSE waits for its server even to close a file, so that is left to another thread.
+/// Every call is a timed call to its device, and it is closed in the background.
 #[derive(Debug)]
-struct BackgroundClose(Option<Arc<File>>);
+struct ServedFile {
+    device: u64,
+    file: Option<Arc<File>>,
+}
 
-impl Drop for BackgroundClose {
+impl Drop for ServedFile {
     fn drop(&mut self) {
-        let file = self.0.take();
-        let _ = std::thread::Builder::new().name("errand".into()).spawn(move || drop(file));
+        background_close::close(self.device, Box::new(self.file.take()));
     }
 }
 
 impl GuardedFile {
     /// For a file that the user named, and that is worth any wait.
     pub fn trusted(file: File) -> GuardedFile {
-        GuardedFile(Access::Local(file))
+        GuardedFile::on(None, file)
+    }
+
+    pub fn watched(self, on_read: ReadWatcher) -> GuardedFile {
+        GuardedFile { on_read: Some(on_read), ..self }
     }
 
     /// `located` is an `O_PATH` descriptor.
     pub fn new(located: File) -> io::Result<GuardedFile> {
         let (device, _) = cached_identity(&located)?;
         let is_served = libc::major(device) == 0 && is_served(device, &located)?;
+        if is_served && background_close::is_backed_up(device) {
+            return Err(timed_call::no_answer());
+        }
         Ok(GuardedFile::on(is_served.then_some(device), located))
     }
 
     fn on(served_device: Option<u64>, file: File) -> GuardedFile {
-        GuardedFile(match served_device {
-            Some(device) => Access::Served(device, BackgroundClose(Some(Arc::new(file)))),
+        let access = match served_device {
+            Some(device) => Access::Served(ServedFile { device, file: Some(Arc::new(file)) }),
             None => Access::Local(file),
-        })
+        };
+        GuardedFile { access, on_read: None }
     }
 
     /// Opens it for reading, if it is a regular file that holds data.
     pub fn open(&self) -> io::Result<GuardedFile> {
-        let served_device = if let Access::Served(device, _) = self.0 { Some(device) } else { None };
+        let served_device = if let Access::Served(served) = &self.access { Some(served.device) } else { None };
         self.ask(move |located| Ok(GuardedFile::on(served_device, open_regular(located)?)))
     }
 
@@ -74,7 +97,10 @@ impl GuardedFile {
     }
 
     pub fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
-        if let Access::Local(file) = &self.0 {
+        if let Some(on_read) = &self.on_read {
+            on_read(offset..offset.saturating_add(into.len() as u64));
+        }
+        if let Access::Local(file) = &self.access {
             return file.read_at(into, offset);
         }
         let mut bytes = vec![0; into.len()];
@@ -87,7 +113,10 @@ impl GuardedFile {
         while !into.is_empty() {
             match self.read_at(into, offset) {
                 Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Ok(count) => (into, offset) = (&mut into[count..], offset + count as u64),
+                Ok(count) => {
+into = &mut into[count..];
+offset += count as u64;
+}
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
@@ -96,14 +125,19 @@ impl GuardedFile {
     }
 
     fn ask<T: Send + 'static>(&self, call: impl FnOnce(&File) -> io::Result<T> + Send + 'static) -> io::Result<T> {
-        match &self.0 {
+        match &self.access {
             Access::Local(file) => call(file),
-            Access::Served(device, BackgroundClose(file)) => {
+            Access::Served(ServedFile { device, file }) => {
                 let file = file.clone().ok_or(io::ErrorKind::NotFound)?;
                 timed_call::run(CallTarget::Device(*device), move || call(&file))
             }
         }
     }
+}
+
+/// Whether files on the device are refused for now, since its server has not been answering.
+pub fn is_given_up(device: u64) -> bool {
+    timed_call::is_given_up(&CallTarget::Device(device)) || background_close::is_backed_up(device)
 }
 
 /// The device and inode, without a question to any server.

@@ -1,6 +1,8 @@
 //! Safe wrappers of the kernel interfaces. All `unsafe` lives here.
 
+mod background_close;
 pub mod bpf;
+pub mod cgroup;
 pub mod clock;
 pub mod guarded_file;
 pub mod lockdown;

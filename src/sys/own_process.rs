@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 /// The signals that end a recording. Create this before any thread, which would otherwise get them.
@@ -34,6 +34,31 @@ impl AsFd for StopSignals {
     }
 }
 
+/// SIGUSR1, which fires a trigger by hand. Create this before any thread.
+pub struct FireSignal(SignalFd);
+
+impl FireSignal {
+    pub fn catch() -> nix::Result<FireSignal> {
+        let signal = SigSet::from(Signal::SIGUSR1);
+        signal.thread_block()?;
+        SignalFd::with_flags(&signal, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC).map(FireSignal)
+    }
+
+    pub fn take(&self) -> bool {
+        matches!(self.0.read_signal(), Ok(Some(_)))
+    }
+}
+
+/// Runs `start` with every signal blocked, so that the threads which it starts never get one.
+pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let started = start();
+    if let Ok(before) = before {
+        let _ = before.thread_set_mask();
+    }
+    started
+}
+
 /// Raises the soft limits on descriptors and locked memory to the hard ones, and returns the first.
 pub fn raise_limits() -> u64 {
     let raise = |resource: Resource| {
@@ -45,10 +70,15 @@ pub fn raise_limits() -> u64 {
 }
 
 /// On a host with hundreds of busy threads, an equal share of the CPU comes too late to empty the rings.
-/// It holds for this thread and those that it starts, and needs CAP_SYS_NICE.
+/// Nice -20 weighs as much as 87 of them. It holds for this thread and those that it starts, and needs CAP_SYS_NICE
+/// or a high RLIMIT_NICE.
 pub fn raise_priority() {
-    // SAFETY: the call takes no pointers.
-    unsafe { libc::nice(-10) };
+    let given = rustix::process::getpriority_process(None).unwrap_or(0);
+    for nice in (given - 20).max(-20)..given {
+        if rustix::process::setpriority_process(None, nice).is_ok() {
+            return;
+        }
+    }
 }
 
 /// glibc gives each thread an arena, and returns freed pages only to fault them in again for the next batch.
@@ -71,7 +101,8 @@ pub fn trim_heap() {
 
 /// Our resident memory, less the program itself and the kernel's buffers.
 pub fn heap_bytes() -> Option<u64> {
-    Some(status()?.rssanon? << 10)
+    let pages = procfs::process::Process::myself().ok()?.statm().ok()?;
+    Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
 }
 
 fn status() -> Option<procfs::process::Status> {

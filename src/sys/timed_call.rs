@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 /// The wait comes in slices, so that a pause of our own process costs one slice and not the call.
 const SLICE: Duration = Duration::from_millis(100);
 const SLICES: u32 = 10;
-/// A place that answers, but slowly, may hold us up for this long in each `PERIOD`.
+/// A target that answers, but slowly, may hold us up for this long in each `PERIOD`.
 const ALLOWANCE: Duration = Duration::from_secs(5);
 const PERIOD: Duration = Duration::from_secs(60);
 const NOTICEABLE: Duration = Duration::from_millis(5);
@@ -23,8 +23,9 @@ pub enum CallTarget {
     Folder((u64, u64), PathBuf),
 }
 
+/// A call that took noticeably long, or has not returned.
 struct Delay {
-    place: CallTarget,
+    target: CallTarget,
     began: Instant,
     length: Duration,
     left_behind: Option<JoinHandle<()>>,
@@ -43,29 +44,32 @@ fn recent_delays() -> MutexGuard<'static, Vec<Delay>> {
     delays
 }
 
-pub fn is_given_up(place: &CallTarget) -> bool {
+pub fn is_given_up(target: &CallTarget) -> bool {
     let delays = recent_delays();
-    let there = || delays.iter().filter(|delay| delay.place == *place);
+    let there = || delays.iter().filter(|delay| delay.target == *target);
     there().any(Delay::goes_on)
         || there().map(|delay| delay.length).sum::<Duration>() > ALLOWANCE
         || delays.iter().filter(|delay| delay.goes_on()).count() >= MAX_LEFT_BEHIND
 }
 
-/// Fails with `TimedOut` if `call` takes over a second, or if `place` is given up.
+pub fn no_answer() -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, "its file system does not answer in time")
+}
+
+/// Fails with `TimedOut` if `call` takes over a second, or if `target` is given up.
 pub fn run<T: Send + 'static>(
-    place: CallTarget,
+    target: CallTarget,
     call: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    let no_answer = || io::Error::new(io::ErrorKind::TimedOut, "its file system does not answer in time");
-    if is_given_up(&place) {
+    if is_given_up(&target) {
         return Err(no_answer());
     }
     let (began, (sender, receiver)) = (Instant::now(), mpsc::channel());
-    let thread = thread::Builder::new().name("errand".into()).spawn(move || drop(sender.send(call())))?;
+    let thread = thread::Builder::new().name("ucollect-call".into()).spawn(move || drop(sender.send(call())))?;
     let answer = (0..SLICES).find_map(|_| receiver.recv_timeout(SLICE).ok());
     let length = began.elapsed().min(SLICE * SLICES);
     if length > NOTICEABLE {
-        recent_delays().push(Delay { place, began, length, left_behind: answer.is_none().then_some(thread) });
+        recent_delays().push(Delay { target, began, length, left_behind: answer.is_none().then_some(thread) });
     }
     answer.unwrap_or_else(|| Err(no_answer()))
 }
@@ -75,7 +79,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_hung_place_is_given_up_alone_and_only_until_it_answers() {
+    fn a_hung_target_is_given_up_alone_and_only_until_it_answers() {
         let (hung, other) = (CallTarget::Device(u64::MAX), CallTarget::Device(u64::MAX - 1));
         let (release, held) = mpsc::channel::<()>();
         let error = run(hung.clone(), move || Ok(held.recv().is_ok())).unwrap_err();
@@ -84,14 +88,14 @@ mod tests {
         assert_eq!(run(other, || Ok(7)).unwrap(), 7);
 
         drop(release);
-        while recent_delays().iter().any(|delay| delay.place == hung && delay.goes_on()) {
+        while recent_delays().iter().any(|delay| delay.target == hung && delay.goes_on()) {
             thread::sleep(NOTICEABLE);
         }
         assert_eq!(run(hung, || Ok(8)).unwrap(), 8);
     }
 
     #[test]
-    fn a_place_that_answers_slowly_uses_up_its_allowance() {
+    fn a_target_that_answers_slowly_uses_up_its_allowance() {
         let slow = CallTarget::Device(u64::MAX - 2);
         let calls = (ALLOWANCE.as_millis() / SLICE.as_millis()) as usize;
         thread::scope(|scope| {
