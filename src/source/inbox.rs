@@ -8,6 +8,7 @@ use crate::record::{Record, RecordKind};
 /// Events beyond this many waiting bytes are shed. Other records never are: names depend on them.
 const EVENT_BUDGET: usize = 16 << 20;
 
+/// The records that wait for the collector. Clones share them.
 #[derive(Clone, Default)]
 pub struct Inbox(Arc<Mutex<Waiting>>);
 

@@ -16,6 +16,7 @@ const TOTAL_BYTES: usize = 32 << 20;
 /// A ring with less room than this has probably refused a record.
 const FULL_MARGIN: usize = 512;
 
+/// One thing that happened to a process, a thread or the kernel's code.
 #[derive(Debug, PartialEq)]
 pub struct SideBandRecord {
     pub time: Timestamp,
@@ -24,6 +25,7 @@ pub struct SideBandRecord {
     pub change: Change,
 }
 
+/// What a [`SideBandRecord`] tells of.
 #[derive(Debug, PartialEq)]
 pub enum Change {
     Forked {
@@ -56,6 +58,7 @@ pub struct MapEntry {
     pub path: Vec<u8>,
 }
 
+/// One CPU's ring.
 struct Cpu {
     ring: Ring,
     last_time: Timestamp,
@@ -63,10 +66,13 @@ struct Cpu {
     has_reported_loss: bool,
 }
 
+/// The side-band rings of all CPUs.
 pub struct SideBand {
     cpus: Vec<Cpu>,
     /// Notices that are newer than the last drain's start: an older one may still be in another CPU's ring.
     held: Vec<SideBandRecord>,
+    /// When the last record was made, whether or not it was of a process that we can see.
+    newest: Timestamp,
 }
 
 impl SideBand {
@@ -75,11 +81,15 @@ impl SideBand {
         let rings = Ring::open_all(&spec, RING_BYTES.min(TOTAL_BYTES / online_cpus()?.len().max(1)))?;
         rings.iter().try_for_each(|ring| ring.event().enable())?;
         let cpu = |ring| Cpu { ring, last_time: clock::now(), has_reported_loss: false };
-        Ok(SideBand { cpus: rings.into_iter().map(cpu).collect(), held: Vec::new() })
+        Ok(SideBand { cpus: rings.into_iter().map(cpu).collect(), held: Vec::new(), newest: Timestamp(0) })
     }
 
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.cpus.iter().map(|cpu| cpu.ring.as_fd())
+    }
+
+    pub fn newest(&self) -> Timestamp {
+        self.newest
     }
 
     /// Returns the notices up to now, in order.
@@ -91,6 +101,7 @@ impl SideBand {
             let mut bytes = 0;
             ring.drain(|record| {
                 bytes += record.len();
+                self.newest = self.newest.max(time_of(record).unwrap_or_default());
                 match parse(record) {
                     Some(SideBandRecord { change: Change::Lost(count), .. }) => {
                         let count = count.saturating_sub(std::mem::take(has_reported_loss).into());
@@ -115,10 +126,14 @@ impl SideBand {
     }
 }
 
+fn time_of(record: &[u8]) -> Option<Timestamp> {
+    Some(Timestamp(u64::from_ne_bytes(*record.last_chunk()?)))
+}
+
 /// Returns `None` for a record of no interest, or of a process outside our PID namespace.
 pub fn parse(record: &[u8]) -> Option<SideBandRecord> {
     let (kind, misc, mut fields) = Fields::of_record(record)?;
-    let time = Timestamp(u64::from_ne_bytes(*record.last_chunk()?));
+    let time = time_of(record)?;
     let until_nul = |rest: &[u8]| rest.split(|&byte| byte == 0).next().unwrap_or_default().to_vec();
     let text = |rest: &[u8]| String::from_utf8_lossy(&until_nul(rest)).into_owned();
     let of_kernel = |change| Some(SideBandRecord { time, pid: Pid(0), tid: Tid(0), change });

@@ -9,7 +9,7 @@ use nix::sys::socket::{AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, re
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Pid;
+use crate::model::{HostNote, Pid};
 
 /// Room for a message that quotes a path.
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
@@ -30,12 +30,14 @@ pub enum FromKeeper {
     Started,
     Failed(String),
     Waiting(Pid),
-    Warning(String),
+    Warning(HostNote),
     Exited { status: u8, has_survivors: bool },
 }
 
+/// The other side has gone.
 pub struct Closed;
 
+/// One end of the socket.
 pub struct Channel(pub OwnedFd);
 
 impl Channel {

@@ -24,6 +24,7 @@ use super::channel::{Channel, Closed, FromKeeper, ToKeeper};
 use super::port::{self, Port};
 use super::port_server::PortServer;
 use super::user::InvokingUser;
+use crate::model::HostNote;
 use crate::sys::spawn::{self, Reaped, SignalState};
 
 pub const SUBCOMMAND: &str = "keep-command";
@@ -41,6 +42,7 @@ pub fn run(channel: RawFd, command: &[OsString]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The running command, and what the keeper needs to look after it.
 struct Started {
     command: unistd::Pid,
     port: Option<Port>,
@@ -109,6 +111,7 @@ fn step_aside() {
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }
 
+/// The keeper's state while any descendant lives.
 struct Keeper {
     /// `None` once ucollect is gone.
     channel: Option<Channel>,
@@ -123,11 +126,7 @@ impl Keeper {
     fn new(channel: Channel, Started { command, port, child_signals }: Started) -> Keeper {
         let mut outbox = VecDeque::from([FromKeeper::Started]);
         if port.is_none() {
-            outbox.push_back(FromKeeper::Warning(
-                "no folder can hold a socket, so .NET runtimes are not paused and their first events may be missing\n\
-                 fix: make /dev/shm or TMPDIR writable"
-                    .into(),
-            ));
+            outbox.push_back(FromKeeper::Warning(HostNote::NoStartupPort));
         }
         let port_server = port.map(PortServer::new);
         Keeper { channel: Some(channel), outbox, command: Some(command), child_signals, port_server }
@@ -156,7 +155,8 @@ impl Keeper {
         let has_children = loop {
             match spawn::reap() {
                 Reaped::Child { pid, status } if Some(pid) == self.command => {
-                    (self.command, command_status) = (None, Some(status));
+                    self.command = None;
+command_status = Some(status);
                 }
                 Reaped::Child { .. } => {}
                 Reaped::NoneEnded => break true,

@@ -23,20 +23,22 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use crate::model::Pid;
+use crate::model::{HostNote, Pid};
 use crate::sys::spawn::{SignalState, spawn};
 use channel::{Channel, Closed, FromKeeper, ToKeeper};
 pub use keeper::{SUBCOMMAND as KEEPER_SUBCOMMAND, run as run_keeper};
 
+/// What the recording has to act on.
 pub enum LaunchEvent {
     /// A runtime is paused at start-up. Calling `resume`, or dropping it, lets it go on.
     RuntimeWaiting { pid: Pid, resume: Box<dyn FnOnce() + Send> },
     /// Something that the user should know.
-    Warning(String),
+    Warning(HostNote),
     /// The command has ended. Its descendants may live on.
     Exited,
 }
 
+/// ucollect's side of a command that it runs.
 pub struct Launch {
     keeper: Child,
     channel: Arc<Channel>,
@@ -102,7 +104,7 @@ impl Launch {
                     let hold = Hold { channel: Arc::clone(&self.channel), pid };
                     events.push(LaunchEvent::RuntimeWaiting { pid, resume: Box::new(move || drop(hold)) });
                 }
-                Ok(Some(FromKeeper::Warning(text))) => events.push(LaunchEvent::Warning(text)),
+                Ok(Some(FromKeeper::Warning(note))) => events.push(LaunchEvent::Warning(note)),
                 Ok(Some(FromKeeper::Exited { status, has_survivors })) => {
                     self.state = State::Ended { status, has_survivors };
                     events.push(LaunchEvent::Exited);
@@ -112,7 +114,7 @@ impl Launch {
                         let _ = std::fs::remove_file(port);
                     }
                     self.state = State::Ended { status: 1, has_survivors: true };
-                    events.push(LaunchEvent::Warning(format!("{KEEPER_GONE}, so the command's status is unknown")));
+                    events.push(LaunchEvent::Warning(HostNote::KeeperKilled));
                     events.push(LaunchEvent::Exited);
                 }
             }

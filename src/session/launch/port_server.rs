@@ -69,18 +69,15 @@ impl PortServer {
     }
 
     /// Does all that is due without blocking, and returns when more will be.
-    pub fn work(&mut self, news: &mut VecDeque<FromKeeper>) -> Instant {
+    pub fn work(&mut self, outbox: &mut VecDeque<FromKeeper>) -> Instant {
         let now = Instant::now();
         self.accept();
-        self.listen(now, news);
+        self.listen(now, outbox);
         for pid in self.resume_where(|_, until| until <= now) {
-            news.push_back(FromKeeper::Warning(format!(
-                "process {pid} was not attached within {} s of its start, so its first events may be missing",
-                LONGEST_HOLD.as_secs()
-            )));
+            outbox.push_back(FromKeeper::Warning(HostNote::AttachedLate { pid, seconds: LONGEST_HOLD.as_secs() }));
         }
         if now >= self.next_sweep {
-            self.sweep(news);
+            self.sweep(outbox);
             self.next_sweep = Instant::now() + SWEEP_PERIOD;
         }
         let next_closing = self.sandboxed_runtimes.close_doors(now);
@@ -134,7 +131,7 @@ impl PortServer {
         }
     }
 
-    fn listen(&mut self, now: Instant, news: &mut VecDeque<FromKeeper>) {
+    fn listen(&mut self, now: Instant, outbox: &mut VecDeque<FromKeeper>) {
         let mut strangers = self.lines.iter().filter(|line| line.caller == Caller::Stranger).count();
         self.lines.retain_mut(|line| {
             let pid = line.call.pid;
@@ -144,7 +141,7 @@ impl PortServer {
                 Heard::Greeting { cookie } if self.resumed.get(&pid) == Some(&cookie) => line.is_idle = true,
                 Heard::Greeting { cookie } if self.is_holding && line.caller != Caller::Stranger => {
                     line.held = Some((cookie, now + LONGEST_HOLD));
-                    news.push_back(FromKeeper::Waiting(pid));
+                    outbox.push_back(FromKeeper::Waiting(pid));
                 }
                 Heard::Greeting { cookie } => {
                     line.call.resume();
@@ -157,14 +154,12 @@ impl PortServer {
         });
     }
 
-    fn sweep(&mut self, news: &mut VecDeque<FromKeeper>) {
+    fn sweep(&mut self, outbox: &mut VecDeque<FromKeeper>) {
         self.resumed.retain(|pid, _| Path::new(&format!("/proc/{pid}")).exists());
         for (pid, error) in self.sandboxed_runtimes.sweep(self.port.path(), |pid| self.resumed.contains_key(&pid)) {
-            news.push_back(FromKeeper::Warning(format!(
-                "process {pid} is paused at start-up, and cannot be resumed: {} is not in its root, and cannot be made there: {error}\n\
-                 fix: share that folder with it, or start it without {VARIABLE}",
-                self.port.path().display()
-            )));
+            let port = self.port.path().to_owned();
+let note = HostNote::CannotResume { pid, port, error: error.to_string(), variable: VARIABLE.to_owned() };
+outbox.push_back(FromKeeper::Warning(note));
         }
     }
 }

@@ -17,7 +17,7 @@ use anyhow::bail;
 use rustc_hash::FxHashMap;
 
 use super::perf_record::{self, PerfRecord, Sample};
-use crate::model::{Activity, HostNote, Loss, Pid, grouped};
+use crate::model::{Activity, HostNote, Loss, Pid};
 use crate::record::{Event, Record, RecordKind};
 use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger};
 use crate::sys::{clock, tracefs};
@@ -33,6 +33,7 @@ const SMALLEST_BUFFER: usize = 256 << 10;
 /// of our threads are not its doing, and are kept: the mask is that of hard and soft interrupts and NMIs.
 const NOT_OURS: &CStr = c"!(COMM ~ \"ucollect*\") || common_flags & 0x58";
 
+/// The open tracepoints of a recording.
 #[derive(Default)]
 pub struct Tracepoints {
     by_id: FxHashMap<u16, Tracepoint>,
@@ -54,7 +55,9 @@ impl Tracepoints {
     /// They start disabled. An empty list gives a source with nothing in it.
     pub fn open(list: Vec<Tracepoint>, buffer_bytes_per_cpu: usize) -> anyhow::Result<Tracepoints> {
         let mut source = Tracepoints::default();
-        let (count, bytes, mut refused) = (list.len(), buffer_bytes_per_cpu.max(SMALLEST_BUFFER), Vec::new());
+        let count = list.len();
+let bytes = buffer_bytes_per_cpu.max(SMALLEST_BUFFER);
+let mut refused = Vec::new();
         for tracepoint in list {
             let (id, name) = (tracepoint.format.id, &tracepoint.name);
             // The kernel serves first the event that was opened later, and `Stacks` relies on that order.
@@ -76,7 +79,7 @@ impl Tracepoints {
         }
         if !refused.is_empty() {
             source.pending.push(RecordKind::Note(
-                HostNote::Text(format!("the kernel will not record {}", refused.join(", "))).into(),
+                HostNote::TracepointsRefused(refused).into(),
             ));
         }
         Ok(source)
@@ -119,10 +122,7 @@ impl Tracepoints {
             let total: u64 = self.event_rings.events().filter_map(PerfEvent::lost).sum();
             lost += total.saturating_sub(self.lost_so_far);
             if let cut @ 1.. = self.stacks.missing {
-                self.pending.push(RecordKind::Note(HostNote::Text(format!(
-                    "the user stacks of {} kernel events are cut, as they came too fast (raise --buffer-size, or choose rarer ones)",
-                    grouped(cut)
-                )).into()));
+                self.pending.push(RecordKind::Note(HostNote::TracepointStacksCut(cut).into()));
             }
         }
         let losses = [(Loss::EventRingFull, lost), (Loss::Malformed, malformed)].into_iter();

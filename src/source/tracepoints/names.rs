@@ -1,5 +1,7 @@
 //! Matches what the user typed against the names of tracepoints, which have the form `system:event`.
 
+use wildmatch::WildMatch;
+
 const MAX_SUGGESTIONS: usize = 4;
 
 pub fn is_pattern(spec: &str) -> bool {
@@ -12,24 +14,8 @@ pub fn select<'a>(spec: &str, names: &[&'a str]) -> Vec<&'a str> {
     if let Some(exact) = names.iter().find(|&&name| name == spec) {
         return vec![exact];
     }
-    names.iter().copied().filter(|name| matches(spec.as_bytes(), name.as_bytes())).collect()
-}
-
-fn matches(pattern: &[u8], name: &[u8]) -> bool {
-    let (mut in_pattern, mut in_name) = (0, 0);
-    // Where the last star was, and how far it has been stretched.
-    let mut star = None;
-    while let Some(letter) = name.get(in_name) {
-        match (pattern.get(in_pattern), star) {
-            (Some(b'*'), _) => (in_pattern, star) = (in_pattern + 1, Some((in_pattern, in_name))),
-            (Some(wanted), _) if *wanted == b'?' || wanted.eq_ignore_ascii_case(letter) => {
-                (in_pattern, in_name) = (in_pattern + 1, in_name + 1);
-            }
-            (_, Some((at, end))) => (in_pattern, in_name, star) = (at + 1, end + 1, Some((at, end + 1))),
-            (_, None) => return false,
-        }
-    }
-    pattern[in_pattern..].iter().all(|&rest| rest == b'*')
+    let pattern = WildMatch::new_case_insensitive(&spec);
+    names.iter().copied().filter(|name| pattern.matches(name)).collect()
 }
 
 /// What was perhaps meant by a `spec` that selects nothing, likeliest first.

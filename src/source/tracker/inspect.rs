@@ -5,21 +5,23 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{TargetChange, Tracked, Tracker, files, proc};
+use super::changes::{Ending, TargetChange};
+use super::{Tracked, Tracker, files, proc};
 use crate::dotnet::{Endpoint, looks_like_dotnet_mapping, looks_like_dotnet_thread};
 use crate::model::{HostNote, Pid, Tid, Timestamp};
 use crate::process::{Mapping, MappingKind};
 use crate::record::{Record, RecordKind};
 use crate::source::side_band::MapEntry;
-use crate::sys::clock;
-use crate::sys::timed_call::{self, CallTarget};
+use crate::sys::{clock, guarded_file};
 
 /// One process cannot use up the descriptors that others need.
 const MAX_FILES_PER_PROCESS: usize = 4096;
 
 impl Tracker {
     pub(super) fn adopt(&mut self, pid: Pid, time: Timestamp) {
-        self.processes.insert(pid, Tracked { since: time, ..Tracked::default() });
+        // One that has gone is on no list, but nothing else made it a target.
+        let is_in_cgroup = self.targets.cgroup.is_some() && (self.is_member(pid) || !self.targets.is_named(pid, None));
+        self.processes.insert(pid, Tracked { since: time, is_in_cgroup, ..Tracked::default() });
         self.tell_kernel_of(pid);
         self.records.push(Record::about(pid, time, RecordKind::Found));
         for mapping in self.scan(pid, time) {
@@ -35,7 +37,7 @@ impl Tracker {
         let Some(&(living, _)) = threads.first() else {
             // Its notices are still to come, and end with its exit. If they do not, it is forgotten all the same.
             process.ended = Some(clock::now());
-            self.news.push(TargetChange::Unwanted(pid));
+            self.changes.push(TargetChange::Unwanted(pid));
             return Vec::new();
         };
         // A NativeAOT app maps no runtime, and may not name its threads.
@@ -48,9 +50,9 @@ impl Tracker {
         }
         self.describe(pid, living, time);
         let entries = proc::executable_mappings(living).unwrap_or_else(|error| {
-            if error.kind() == std::io::ErrorKind::PermissionDenied && !std::mem::replace(&mut self.has_warned_of_access, true) {
-                let note = format!("the mappings of process {pid}, and perhaps of others, cannot be read, so their frames have no names; run as root, or grant CAP_SYS_PTRACE");
-                self.records.push(Record::about(pid, time, RecordKind::Note(HostNote::Text(note).into())));
+            if error.kind() == std::io::ErrorKind::PermissionDenied && !self.has_warned_of_access {
+                self.has_warned_of_access = true;
+                self.note(HostNote::MappingsUnreadable(pid), time);
             }
             Vec::new()
         });
@@ -72,7 +74,7 @@ impl Tracker {
             let (now, ticks) = (clock::now(), proc::stat(pid).map(|stat| stat.starttime));
             let known_ticks = self.processes.get(&pid).and_then(|process| process.start_ticks);
             if ticks.is_none() || known_ticks.is_some_and(|known| Some(known) != ticks) {
-                self.end(pid, now);
+                self.end(pid, now, Ending::Exited);
                 self.processes.remove(&pid);
                 continue;
             }
@@ -116,7 +118,9 @@ impl Tracker {
         let process = self.processes.get_mut(&pid)?;
         // The thread that made the mapping may be gone, and so may the main thread.
         let living = if process.threads.contains(&pid.main_thread()) { pid.main_thread() } else { tid };
-        let (kind, mut file, mut memory) = (files::kind_of(&entry), None, None);
+        let kind = files::kind_of(&entry);
+let mut file = None;
+let mut memory = None;
         if kind == MappingKind::Generated {
             process.memory =
                 process.memory.take().or_else(|| File::open(format!("/proc/{living}/mem")).ok().map(Arc::new));
@@ -126,23 +130,22 @@ impl Tracker {
         {
             process.files.insert(entry.inode);
             file = self.files.open(living, process.root.as_deref(), &entry, time);
-            if file.is_none()
-                && timed_call::is_given_up(&CallTarget::Device(entry.device))
-                && self.hung_devices.insert(entry.device)
-            {
-                let note =
-                    format!("the file system of {path} does not answer in time, so code on it may have no names");
-                self.records.push(Record::about(pid, time, RecordKind::Note(HostNote::Text(note).into())));
+            if file.is_none() && guarded_file::is_given_up(entry.device) && self.hung_devices.insert(entry.device) {
+                self.note(HostNote::FileSystemHangs(path.to_string()), time);
             }
         }
         let (range, offset, inode) = (entry.range.clone(), entry.offset, entry.inode);
         Some(Mapping { range, offset, kind, path: path.into(), inode, file, memory })
     }
 
+    fn note(&mut self, note: HostNote, time: Timestamp) {
+        self.records.push(Record::about(Pid(0), time, RecordKind::Note(note.into())));
+    }
+
     fn note_dotnet(&mut self, pid: Pid) {
         if let Some(process) = self.processes.get_mut(&pid).filter(|it| !it.is_dotnet && it.ended.is_none()) {
             process.is_dotnet = true;
-            self.news.push(TargetChange::DotnetFound(pid));
+            self.changes.push(TargetChange::DotnetFound(pid));
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! All that needs a living process happens here, as soon as it can: a short process is soon gone.
 
+mod changes;
 mod files;
 mod inspect;
 pub mod proc;
@@ -13,8 +14,9 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::changes::{Ending, ExitedTarget, LivingTarget, TargetChange};
 use self::files::OpenFiles;
-pub use self::targets::{Cgroup, Targets};
+pub use self::targets::{Cgroup, Targets, nearest_process_name, processes_named};
 use crate::model::{Loss, Pid, Tid, Timestamp};
 use crate::record::{Record, RecordKind};
 use crate::source::side_band::{Change, SideBandRecord};
@@ -26,17 +28,7 @@ const KEEP_AFTER_EXIT: Duration = Duration::from_secs(2);
 /// The parent of every kernel thread.
 const KTHREADD: Pid = Pid(2);
 
-/// What the other sources need to know.
-#[derive(Debug, Clone, Copy)]
-pub enum TargetChange {
-    /// A target that the kernel's filter would not let through by itself.
-    Wanted(Pid),
-    Unwanted(Pid),
-    DotnetFound(Pid),
-    DotnetThreadStarted(Pid, Tid),
-    DotnetEnded(Pid),
-}
-
+/// What is known of one target.
 #[derive(Default)]
 struct Tracked {
     /// When it was found, forked or last executed.
@@ -53,6 +45,9 @@ struct Tracked {
     files: FxHashSet<u64>,
     is_described: bool,
     is_dotnet: bool,
+    /// It is a target by `--cgroup`, whether or not `-p` or `-n` names it too.
+    is_in_cgroup: bool,
+    has_run: bool,
 }
 
 impl Tracked {
@@ -61,10 +56,11 @@ impl Tracked {
     }
 }
 
+/// The targets of a recording, and those that have just ended.
 pub struct Tracker {
     targets: Targets,
     processes: FxHashMap<Pid, Tracked>,
-    /// Known not to be targets, until they change or the next `tidy`.
+    /// Known not to be targets, until they change or the next `evict`.
     others: FxHashSet<Pid>,
     /// The cgroup's members, as listed at most once for each batch of notices.
     members: Option<FxHashSet<Pid>>,
@@ -73,7 +69,7 @@ pub struct Tracker {
     /// Those that have had their warning.
     hung_devices: FxHashSet<u64>,
     pub records: Vec<Record>,
-    pub news: Vec<TargetChange>,
+    pub changes: Vec<TargetChange>,
 }
 
 impl Tracker {
@@ -87,7 +83,7 @@ impl Tracker {
             has_warned_of_access: false,
             hung_devices: FxHashSet::default(),
             records: Vec::new(),
-            news: Vec::new(),
+            changes: Vec::new(),
         }
     }
 
@@ -98,6 +94,19 @@ impl Tracker {
 
     pub fn living_count(&self) -> usize {
         self.processes.iter().filter(|&(&pid, it)| it.ended.is_none() && Some(pid) != self.targets.ancestor).count()
+    }
+
+    /// Lists the living targets, and starts afresh to see which of them run.
+    pub fn list_living(&mut self) -> Vec<LivingTarget> {
+        let mut living = Vec::new();
+        for (&pid, process) in &mut self.processes {
+            if process.ended.is_none() && Some(pid) != self.targets.ancestor {
+                let Tracked { since, is_dotnet, has_run, .. } = *process;
+                living.push(LivingTarget { pid, since, is_dotnet, has_run });
+                process.has_run = false;
+            }
+        }
+        living
     }
 
     pub fn have_all_exited(&self) -> bool {
@@ -122,11 +131,14 @@ impl Tracker {
     /// Makes sure that the owner of a sample that passed a filter is described, and followed from `since` on.
     /// Returns false if it is no longer a target, which the kernel's filter learns a moment late.
     pub fn admit_sample(&mut self, &Record { pid, tid, time, .. }: &Record, since: Timestamp) -> bool {
-        match self.processes.get(&pid) {
+        match self.processes.get_mut(&pid) {
             // Another CPU's ring may hold an earlier sample of it.
             None => self.adopt(pid, since.min(time)),
             Some(process) if !process.is_described => self.describe(pid, tid, time),
-            Some(process) => return process.is_target_at(time),
+            Some(process) => {
+                process.has_run = true;
+                return process.is_target_at(time);
+            }
         }
         true
     }
@@ -160,14 +172,20 @@ impl Tracker {
 
     /// Forgets what is over, and looks for processes that were moved into the cgroup. Their samples may go back
     /// to `since`.
-    pub fn tidy(&mut self, since: Timestamp, now: Timestamp) {
+    pub fn evict(&mut self, since: Timestamp, now: Timestamp) {
         self.processes.retain(|_, process| process.ended.is_none_or(|ended| now.since(ended) < KEEP_AFTER_EXIT));
         self.files.forget_closed();
         self.others.clear();
         let Some(members) = self.targets.cgroup.as_ref().map(Cgroup::members) else { return };
+        self.members = Some(members.clone());
         for pid in self.living() {
+            let is_member = members.contains(&pid);
             // One that is exiting has left the list too, and its notice is on its way.
-            if !members.contains(&pid) && !self.targets.is_named(pid, None) && !proc::threads(pid).is_empty() {
+            if !is_member && !proc::is_alive(pid) {
+                continue;
+            }
+            self.processes.entry(pid).and_modify(|process| process.is_in_cgroup = is_member);
+            if !is_member && !self.targets.is_named(pid, None) {
                 self.leave(pid, now);
             }
         }
@@ -193,11 +211,17 @@ impl Tracker {
             self.others.remove(&pid);
         }
         let is_exec = matches!(change, Change::Named { is_exec: true, .. });
-        match self.processes.get(&pid).map(|process| process.has_left) {
-            Some(true) if new_name.is_some() && self.targets.is_named(pid, new_name) => self.adopt(pid, time),
-            Some(true) => return,
-            Some(false) if is_exec && !self.targets.is_inherited() && !self.targets.is_named(pid, new_name) => {
-                return self.leave(pid, time);
+        match self.processes.get(&pid) {
+            Some(process) if process.has_left => {
+                if new_name.is_none() || !self.targets.is_named(pid, new_name) {
+                    return;
+                }
+                self.adopt(pid, time);
+            }
+            Some(process) if is_exec && !process.is_in_cgroup => {
+                if !self.targets.is_inherited() && !self.targets.is_named(pid, new_name) && !self.is_member(pid) {
+                    return self.leave(pid, time);
+                }
             }
             _ => {}
         }
@@ -211,13 +235,23 @@ impl Tracker {
         match change {
             Change::Forked { parent_thread, .. } => {
                 process.threads.insert(tid);
-                self.news.extend(process.is_dotnet.then_some(TargetChange::DotnetThreadStarted(pid, tid)));
+                if process.is_dotnet {
+self.changes.push(TargetChange::DotnetThreadStarted(pid, tid));
+}
                 self.records.push(record(RecordKind::ThreadStarted { creator: parent_thread }));
             }
             Change::Named { name, is_exec: true } => {
-                self.news.extend(process.is_dotnet.then_some(TargetChange::DotnetEnded(pid)));
-                let (root, threads) = (process.root.take(), FxHashSet::from_iter([tid]));
-                *process = Tracked { since: time, name: name.clone(), root, threads, ..Tracked::default() };
+                if process.is_dotnet {
+                    self.changes.push(TargetChange::DotnetEnded(pid, Ending::Executed));
+                }
+                *process = Tracked {
+                    since: time,
+                    name: name.clone(),
+                    root: process.root.take(),
+                    threads: FxHashSet::from_iter([tid]),
+                    is_in_cgroup: process.is_in_cgroup,
+                    ..Tracked::default()
+                };
                 self.records.extend([record(RecordKind::Executed), record(RecordKind::ThreadNamed(name))]);
                 self.describe(pid, tid, time);
             }
@@ -226,7 +260,9 @@ impl Tracker {
                 process.threads.remove(&tid);
                 self.records.push(record(RecordKind::ThreadExited));
                 if process.threads.is_empty() {
-                    self.end(pid, time);
+                    self.end(pid, time, Ending::Exited);
+                } else if tid == pid.main_thread() {
+                    self.changes.push(TargetChange::MainThreadExited(pid));
                 }
             }
             Change::Mapped(entry) => {
@@ -241,8 +277,12 @@ impl Tracker {
         self.others.remove(&pid);
         // The first scan may have found it already, and then this is no second process.
         let was_scanned = self.processes.get(&pid).is_some_and(|known| known.ended.is_none());
+        let has_member_parent = self.processes.get(&parent).is_some_and(|parent| parent.is_in_cgroup);
+        // A child can be born into another cgroup. One that has already gone is taken to have stayed.
+        let is_in_cgroup = has_member_parent && (self.is_member(pid) || !proc::is_alive(pid));
         let inherited = self.processes.get(&parent).filter(|parent| {
-            !parent.has_left && (self.targets.is_inherited() || self.targets.is_named(pid, Some(&parent.name)))
+            !parent.has_left
+                && (is_in_cgroup || self.targets.is_inherited() || self.targets.is_named(pid, Some(&parent.name)))
         });
         let Some(from) = inherited else {
             if !was_scanned {
@@ -253,7 +293,7 @@ impl Tracker {
         };
         let threads = FxHashSet::from_iter([pid.main_thread()]);
         let child =
-            Tracked { since: time, name: from.name.clone(), root: from.root.clone(), threads, ..Tracked::default() };
+            Tracked { since: time, name: from.name.clone(), root: from.root.clone(), threads, is_in_cgroup, ..Tracked::default() };
         self.processes.insert(pid, child);
         self.tell_kernel_of(pid);
         self.records.push(Record::about(pid, time, RecordKind::Forked { parent, parent_thread }));
@@ -265,15 +305,11 @@ impl Tracker {
     }
 
     fn adopt_if_target(&mut self, pid: Pid, name: Option<&str>, time: Timestamp) -> bool {
-        let targets = &self.targets;
         let is_target = !self.others.contains(&pid)
-            && (targets.all
-                || targets.is_named(pid, name)
-                || targets.is_descendant(pid)
-                || targets
-                    .cgroup
-                    .as_ref()
-                    .is_some_and(|it| self.members.get_or_insert_with(|| it.members()).contains(&pid)));
+            && (self.targets.all
+                || self.targets.is_named(pid, name)
+                || self.targets.is_descendant(pid)
+                || self.is_member(pid));
         if is_target {
             self.adopt(pid, time);
         } else {
@@ -282,25 +318,39 @@ impl Tracker {
         is_target
     }
 
+    fn is_member(&mut self, pid: Pid) -> bool {
+        let Some(cgroup) = &self.targets.cgroup else { return false };
+        self.members.get_or_insert_with(|| cgroup.members()).contains(&pid)
+    }
+
     fn tell_kernel_of(&mut self, pid: Pid) {
         let targets = &self.targets;
         let is_by_rule = targets.all
             || targets.ancestor.is_some()
             || targets.cgroup.as_ref().is_some_and(Cgroup::is_filtered_in_kernel);
         if !is_by_rule || !targets.names.is_empty() || targets.pids.contains(&pid) {
-            self.news.push(TargetChange::Wanted(pid));
+            self.changes.push(TargetChange::Wanted(pid));
         }
     }
 
     fn leave(&mut self, pid: Pid, time: Timestamp) {
-        self.end(pid, time);
+        self.end(pid, time, Ending::NoLongerTarget);
         self.processes.entry(pid).and_modify(|process| process.has_left = true);
     }
 
-    fn end(&mut self, pid: Pid, time: Timestamp) {
+    fn end(&mut self, pid: Pid, time: Timestamp, ending: Ending) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        self.news.extend(process.is_dotnet.then_some(TargetChange::DotnetEnded(pid)));
-        self.news.extend((!self.targets.all).then_some(TargetChange::Unwanted(pid)));
+        let Tracked { since, is_dotnet, .. } = *process;
+        if is_dotnet {
+            self.changes.push(TargetChange::DotnetEnded(pid, ending));
+        }
+        if ending == Ending::Exited {
+            self.changes.push(TargetChange::Exited(ExitedTarget { pid, since, time, is_dotnet }));
+        }
+        if !self.targets.all {
+            // The kernel's filter would let through the next owner of this PID.
+            self.changes.push(TargetChange::Unwanted(pid));
+        }
         *process = Tracked { since: process.since, ended: Some(time), is_described: true, ..Tracked::default() };
         // A later process with this PID is another one.
         self.targets.pids.retain(|&asked| asked != pid);

@@ -8,9 +8,10 @@ use std::time::{Duration, SystemTime};
 use nix::time::{ClockId, clock_gettime};
 use procfs::FromRead;
 
+use super::files::kind_of;
 use crate::dotnet::entry_assembly_from_command_line;
 use crate::model::{FileOffset, Pid, Tid};
-use crate::process::ProcessInfo;
+use crate::process::{MappingKind, ProcessInfo};
 use crate::source::side_band::MapEntry;
 
 /// The numbered entries of a directory.
@@ -22,7 +23,7 @@ pub fn all_pids() -> Vec<Pid> {
     numbers("/proc").map(Pid).collect()
 }
 
-fn read_text(tid: Tid, name: &str) -> Option<String> {
+pub fn read_text(tid: Tid, name: &str) -> Option<String> {
     let mut bytes = Vec::with_capacity(4096);
     File::open(format!("/proc/{tid}/{name}")).ok()?.take(16 << 10).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
@@ -47,6 +48,11 @@ pub fn threads(pid: Pid) -> Vec<(Tid, String)> {
     let has_main = stat(pid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X'));
     let tids = numbers(&format!("/proc/{pid}/task")).map(Tid).filter(|&tid| has_main || tid != pid.main_thread());
     tids.filter_map(|tid| Some((tid, thread_name(tid)?))).collect()
+}
+
+/// Whether any of its threads has yet to exit.
+pub fn is_alive(pid: Pid) -> bool {
+    stat(pid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1)
 }
 
 pub fn thread_name(tid: Tid) -> Option<String> {
@@ -95,16 +101,43 @@ pub fn container_id(cgroup: &str) -> Option<&str> {
 
 pub fn executable_mappings(tid: Tid) -> std::io::Result<Vec<MapEntry>> {
     let maps = BufReader::with_capacity(32 << 10, File::open(format!("/proc/{tid}/maps"))?);
-    Ok(maps.split(b'\n').map_while(Result::ok).filter_map(|line| executable_mapping(&line)).collect())
+    Ok(executable_entries(maps.split(b'\n').map_while(Result::ok)))
+}
+
+/// Code that was moved to huge pages lies in anonymous memory, right behind the rest of its file. Such an entry is
+/// led by a guess at the part of the file that it replaced, which holds only if their bytes agree.
+fn executable_entries(lines: impl Iterator<Item = Vec<u8>>) -> Vec<MapEntry> {
+    let mut entries = Vec::new();
+    let mut previous = Vec::new();
+    for line in lines {
+        if let Some(entry) = executable_mapping(&line) {
+            let before = if kind_of(&entry) == MappingKind::Generated && entry.inode == 0 { mapping(&previous, |_| true) } else { None };
+            if let Some(file) = before.filter(|file| file.range.end == entry.range.start && is_file(file)) {
+                let offset = FileOffset(file.offset.0.wrapping_add(file.range.end.wrapping_sub(file.range.start)));
+                entries.push(MapEntry { range: entry.range.clone(), offset, ..file });
+            }
+            entries.push(entry);
+        }
+        previous = line;
+    }
+    entries
+}
+
+fn is_file(entry: &MapEntry) -> bool {
+    entry.inode != 0 && kind_of(entry) == MappingKind::File
+}
+
+pub fn executable_mapping(line: &[u8]) -> Option<MapEntry> {
+    mapping(line, |permissions| permissions.contains('x'))
 }
 
 /// Paths are bytes: one that is not UTF-8 must not cost the process its other mappings.
-pub fn executable_mapping(line: &[u8]) -> Option<MapEntry> {
+fn mapping(line: &[u8], is_wanted: impl Fn(&str) -> bool) -> Option<MapEntry> {
     let mut columns = line.splitn(6, |&byte| byte == b' ');
     let mut text = || std::str::from_utf8(columns.next()?).ok();
     let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
     let (start, end) = text()?.split_once('-')?;
-    text().filter(|permissions| permissions.contains('x'))?;
+    text().filter(|permissions| is_wanted(permissions))?;
     let (offset, (major, minor), inode) = (hex(text()?)?, text()?.split_once(':')?, text()?.parse().ok()?);
     Some(MapEntry {
         range: hex(start)?..hex(end)?,
@@ -125,6 +158,15 @@ mod tests {
         assert_eq!((entry.range, entry.offset.0, entry.inode), (0x7f00..0x7f80, 0x26000, 1234));
         assert_eq!(entry.path, b"/opt/my app/\xff.so");
         assert_eq!(executable_mapping(b"7f00-7f80 rw-p 00000000 00:00 0 "), None);
+    }
+
+    #[test]
+    fn anonymous_code_right_behind_a_file_is_led_by_a_guess_at_its_place_in_it() {
+        let maps = "1000-3000 r--p 00000000 fe:01 7 /app\n3000-5000 r-xp 00000000 00:00 0 \n\
+                    6000-7000 r--p 00000000 fe:01 8 /data\n8000-9000 r-xp 00000000 00:00 0 ";
+        let entries = executable_entries(maps.lines().map(Vec::from));
+        let seen: Vec<_> = entries.iter().map(|entry| (entry.range.start, entry.offset.0, entry.inode)).collect();
+        assert_eq!(seen, [(0x3000, 0x2000, 7), (0x3000, 0, 0), (0x8000, 0, 0)]);
     }
 
     #[test]

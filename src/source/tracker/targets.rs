@@ -29,7 +29,7 @@ impl Targets {
         for &pid in &self.pids {
             match proc::owner(pid.main_thread()) {
                 Some(owner) if owner != pid => bail!("{pid} is a thread of process {owner}\nfix: pass -p {owner}"),
-                Some(_) if !proc::threads(pid).is_empty() => {}
+                Some(_) if proc::is_alive(pid) => {}
                 _ => bail!("no such process: {pid}\nfix: find its PID with `ucollect ps` or `pgrep`, or pass -n NAME"),
             }
         }
@@ -38,7 +38,8 @@ impl Targets {
 
     pub fn kernel_filter(&self) -> Filter {
         let cgroup_id = self.cgroup.as_ref().and_then(|cgroup| cgroup.id);
-        Filter { all: self.all, names: self.names.clone(), ancestor: self.ancestor, cgroup_id }
+        let names = self.names.iter().flat_map(|typed| spellings(typed)).map(String::from).collect();
+        Filter { all: self.all, names, ancestor: self.ancestor, cgroup_id }
     }
 
     /// Whether no process can become a target later.
@@ -46,9 +47,9 @@ impl Targets {
         !self.all && self.names.is_empty() && self.cgroup.is_none() && self.ancestor.is_none()
     }
 
-    /// Whether the child of a target is one too.
+    /// Whether the child of any target is one too, whatever it is called and wherever it goes.
     pub fn is_inherited(&self) -> bool {
-        self.all || self.cgroup.is_some() || self.ancestor.is_some()
+        self.all || self.ancestor.is_some()
     }
 
     /// Whether `-p` or `-n` names it. The kernel's name for it is read unless it is given.
@@ -62,7 +63,7 @@ impl Targets {
         let Some(kernel_name) = kernel_name.map(String::from).or_else(|| proc::thread_name(pid.main_thread())) else {
             return false;
         };
-        let is_asked = |name: &str| self.names.iter().any(|asked| asked.eq_ignore_ascii_case(name));
+        let is_asked = |name: &str| self.names.iter().flat_map(|typed| spellings(typed)).any(|asked| asked.eq_ignore_ascii_case(name));
         is_asked(&kernel_name) || proc::long_name(pid.main_thread(), &kernel_name).is_some_and(|name| is_asked(&name))
     }
 
@@ -73,6 +74,36 @@ impl Targets {
     }
 }
 
+/// The names that a process may have, if it was asked for as `Shop`, `Shop.dll` or `/app/Shop.dll`.
+fn spellings(typed: &str) -> impl Iterator<Item = &str> {
+    let file_name = typed.rsplit_once('/').map(|(_, name)| name);
+    let is_assembly = |extension: &str| ["dll", "exe"].iter().any(|known| known.eq_ignore_ascii_case(extension));
+    let assembly = file_name.unwrap_or(typed).rsplit_once('.').filter(|(_, extension)| is_assembly(extension));
+    [Some(typed), file_name, assembly.map(|(stem, _)| stem)].into_iter().flatten().filter(|name| !name.is_empty())
+}
+
+/// The living processes that `-n` selects by this name, but for ucollect itself.
+pub fn processes_named(name: &str) -> Vec<Pid> {
+    let targets = Targets { names: vec![name.trim().to_owned()], ..Targets::default() };
+    let mut pids = proc::all_pids();
+    pids.retain(|&pid| pid.0 != std::process::id() && targets.is_named(pid, None) && proc::is_alive(pid));
+    pids
+}
+
+/// The name of a living process that was perhaps meant by one that none has.
+pub fn nearest_process_name(typed: &str) -> Option<String> {
+    let typed = spellings(typed).last()?.to_lowercase();
+    let rated = proc::all_pids().into_iter().filter_map(|pid| {
+        let kernel_name = proc::thread_name(pid.main_thread())?;
+        let name = proc::long_name(pid.main_thread(), &kernel_name).unwrap_or(kernel_name);
+        let lower = name.to_lowercase();
+        let floor = if typed.len() > 2 && lower.contains(&typed) { 0.7 } else { 0.0 };
+        Some((strsim::normalized_damerau_levenshtein(&typed, &lower).max(floor), name))
+    });
+    rated.filter(|&(likeness, _)| likeness >= 0.7).max_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, name)| name)
+}
+
+/// The value of `--cgroup`.
 #[derive(Debug, Clone)]
 pub struct Cgroup {
     directory: PathBuf,
@@ -107,7 +138,8 @@ impl Cgroup {
 
     /// The processes in it and below it.
     pub fn members(&self) -> FxHashSet<Pid> {
-        let (mut members, mut directories) = (FxHashSet::default(), vec![self.directory.clone()]);
+        let mut members = FxHashSet::default();
+let mut directories = vec![self.directory.clone()];
         while let Some(directory) = directories.pop() {
             let listed = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
             members.extend(listed.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid != 0).map(Pid));
@@ -116,5 +148,22 @@ impl Cgroup {
                 .extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path()));
         }
         members
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_may_be_typed_as_it_is_on_the_command_line() {
+        let selects = |typed: &str, kernel_name| {
+            Targets { names: vec![typed.into()], ..Targets::default() }.is_named(Pid(u32::MAX), Some(kernel_name))
+        };
+        for typed in ["Shop.Api", "shop.api.DLL", "/app/Shop.Api.dll", "./Shop.Api"] {
+            assert!(selects(typed, "Shop.Api"), "{typed}");
+            assert!(!selects(typed, "Shop"), "{typed}");
+        }
+        assert!(selects("kworker/0:1", "kworker/0:1"));
     }
 }
