@@ -5,6 +5,7 @@ mod columns;
 mod convert;
 mod counters;
 mod dump;
+mod habits;
 mod heap;
 mod internal;
 mod network;
@@ -13,12 +14,10 @@ mod ps;
 mod record;
 mod report;
 mod stacks;
-mod summary;
 mod timeline;
 mod trace_file;
 mod units;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -80,29 +79,17 @@ enum Command {
 struct UsageError(String);
 
 pub fn run() -> ExitCode {
-    internal::run().unwrap_or_else(|| dispatch(Cli::parse_from(words()))).unwrap_or_else(|error| report_error(&error))
-}
-
-/// The command line, with the habits of `dotnet-trace collect-linux` and any stray spaces taken out.
-fn words() -> Vec<OsString> {
-    let mut words: Vec<OsString> = std::env::args_os().collect();
-    if words.get(1).is_some_and(|word| word == "collect-linux") {
-        words.remove(1);
-    }
-    let options = words.iter().take_while(|&word| word != "--").count();
-    if words[..options].iter().any(|word| word == "--probe") {
-        return vec![words.swap_remove(0), "check".into()];
-    }
-    for index in 2..options {
-        if ["--transport", "--sampler", "--rundown"].iter().any(|&flag| words[index - 1] == flag) {
-            words[index] = words[index].to_string_lossy().trim().into();
-        }
-    }
-    words
+    let run_typed = || {
+        let words = habits::translate(std::env::args_os().collect()).map_err(UsageError)?;
+        dispatch(Cli::parse_from(words))
+    };
+    internal::run().unwrap_or_else(run_typed).unwrap_or_else(|error| report_error(&error))
 }
 
 fn report_error(error: &anyhow::Error) -> ExitCode {
-    format!("error: {error:#}").lines().for_each(say);
+    for line in format!("error: {error:#}").lines() {
+        say(line);
+    }
     ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
 }
 

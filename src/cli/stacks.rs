@@ -64,6 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         transport: Transport::Socket,
         frequency: DEFAULT_FREQUENCY,
         buffer_bytes: None,
+        runtime_buffer_bytes: None,
         rundown: Rundown::IfSafe,
         symbol_dirs: Vec::new(),
         with_inlines: false,

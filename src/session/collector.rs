@@ -114,8 +114,8 @@ impl Collector {
         self.sources
     }
 
-    pub fn note(&mut self, text: String) {
-        self.records.push(Record::about(Pid(0), clock::now(), RecordKind::Note(HostNote::Text(text).into())));
+    pub fn note(&mut self, note: HostNote) {
+        self.records.push(Record::about(Pid(0), clock::now(), RecordKind::Note(note.into())));
     }
 
     /// Sleeps until there is work, one of `others` is readable or `longest` has passed, and does the work.
@@ -158,7 +158,7 @@ impl Collector {
         self.tick = if has_code_changed || expects_events || sampler.takes_waits() { QUICK_TICK } else { SLOW_TICK };
         if now.since(self.last_tidy) >= TIDY_PERIOD {
             self.last_tidy = now;
-            tracker.tidy(since, now);
+            tracker.evict(since, now);
         }
         self.sweep_waits(now);
         // Whatever held us up held up the threads that read the runtimes, and they need time to catch up.
@@ -174,24 +174,24 @@ impl Collector {
 
     fn sweep_waits(&mut self, now: Timestamp) {
         if let Err(error) = self.sources.sampler.sweep_waits(now, &mut |record| self.records.push(record)) {
-            self.note(format!("some long waits have no stack: {error:#}"));
+            self.note(HostNote::SleepersUnlisted(format!("{error:#}")));
         }
     }
 
     fn follow_processes(&mut self) {
         let notices = self.sources.side_band.drain();
-        if let Some(newest) = notices.last() {
-            // Once a burst is over, another rest would only end in a wake-up for nothing.
-            if clock::now().since(newest.time) < SIDE_BAND_REST / 2 {
-                self.side_band_rests_until = clock::now() + SIDE_BAND_REST;
-            }
+        // Once a burst is over, another rest would only end in a wake-up for nothing.
+        if clock::now().since(self.sources.side_band.newest()) < SIDE_BAND_REST / 2 {
+            self.side_band_rests_until = clock::now() + SIDE_BAND_REST;
+        }
+        if !notices.is_empty() {
             self.sources.tracker.apply(notices);
         }
-        for news in std::mem::take(&mut self.sources.tracker.news) {
-            match (news, &mut self.runtimes) {
+        for change in std::mem::take(&mut self.sources.tracker.changes) {
+            match (change, &mut self.runtimes) {
                 (TargetChange::Wanted(pid), _) => {
                     if let Err(error) = self.sources.sampler.want(pid) {
-                        self.note(format!("some targets are not sampled, as the kernel's filter is full: {error}"));
+                        self.note(HostNote::FilterFull(error.to_string()));
                     }
                 }
                 (TargetChange::Unwanted(pid), _) => self.sources.sampler.forget(pid),
@@ -200,8 +200,8 @@ impl Collector {
                     runtimes.attach(pid);
                 }
                 (TargetChange::DotnetThreadStarted(pid, tid), Some(runtimes)) => runtimes.thread_started(pid, tid),
-                (TargetChange::DotnetEnded(pid), Some(runtimes)) => runtimes.process_ended(pid),
-                (_, None) => {}
+                (TargetChange::DotnetEnded(pid, _), Some(runtimes)) => runtimes.process_ended(pid),
+                (TargetChange::MainThreadExited(_) | TargetChange::Exited(_), _) | (_, None) => {}
             }
         }
     }

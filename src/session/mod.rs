@@ -8,11 +8,15 @@ mod capture;
 mod collector;
 mod destination;
 mod disk;
+mod observer;
+mod options;
 mod recording;
 
 pub use capture::replay;
 pub use destination::OutputPlan;
-pub use recording::{EndReason, Observer, RecordingOptions, Summary, record};
+pub use observer::Observer;
+pub use options::{DEFAULT_FREQUENCY, RecordingOptions};
+pub use recording::{EndReason, Summary, record};
 
 fn spawn<T: Send + 'static>(
     name: &str,

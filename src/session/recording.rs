@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -12,21 +11,22 @@ use anyhow::{Context, anyhow};
 
 use super::capture::Capture;
 use super::collector::{Collector, Sources};
-use super::destination::{Destination, OutputPlan};
-use super::disk::{Disk, Written};
+use super::destination::Destination;
+use super::disk::{Disk, DiskQueue, Written};
 use super::launch::{Launch, LaunchEvent};
+use super::observer::Observer;
+use super::options::RecordingOptions;
 use super::spawn;
-use crate::dotnet::Selection;
-use crate::model::Timestamp;
 use crate::output::Output;
 use crate::output::file::FileOutput;
+use crate::model::{HostNote, Timestamp};
 use crate::pipeline::{self, Batch, Gauges, Pipeline, RecordingTotals};
 use crate::source::inbox::Inbox;
-use crate::source::runtime::{Rundown, RuntimeOptions, RuntimeSummary, Runtimes, Transport};
-use crate::source::sampler::{Sampler, SamplerKind, SamplerOptions};
+use crate::source::runtime::{RuntimeOptions, RuntimeSummary, Runtimes};
+use crate::source::sampler::{Sampler, SamplerOptions};
 use crate::source::side_band::SideBand;
-use crate::source::tracepoints::{Tracepoint, Tracepoints};
-use crate::source::tracker::{Targets, Tracker};
+use crate::source::tracepoints::Tracepoints;
+use crate::source::tracker::Tracker;
 use crate::sys::own_process::{self, StopSignals};
 use crate::sys::{clock, perf};
 
@@ -37,34 +37,6 @@ const EVENT_BUFFERS_TOTAL: usize = 96 << 20;
 const ATTACH_POLL: Duration = Duration::from_millis(10);
 const LONGEST_ATTACH_WAIT: Duration = Duration::from_secs(30);
 const TRIM_PERIOD: Duration = Duration::from_secs(10);
-
-pub struct RecordingOptions {
-    pub targets: Targets,
-    pub selection: Selection,
-    pub tracepoints: Vec<Tracepoint>,
-    pub sampler: SamplerKind,
-    pub transport: Transport,
-    pub frequency: u32,
-    pub buffer_bytes: Option<usize>,
-    pub rundown: Rundown,
-    pub symbol_dirs: Vec<PathBuf>,
-    pub with_inlines: bool,
-    pub duration: Option<Duration>,
-    pub max_size: Option<u64>,
-    pub rotate: Option<Duration>,
-    pub output: OutputPlan,
-    /// The options as they were given, for the file's header.
-    pub options_text: String,
-}
-
-/// The person's view of a recording in progress.
-pub trait Observer {
-    fn warn(&mut self, text: &str);
-    /// Sampling is live.
-    fn started(&mut self, path: &Path, processes: usize, cpus: usize);
-    fn progress(&mut self, elapsed: Duration, gauges: &Gauges);
-    fn stopping(&mut self);
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EndReason {
@@ -187,7 +159,7 @@ impl<'a> Recording<'a> {
         let mut collector = Collector::new(sources, runtimes, batches, gauges.clone(), cpus.len());
         for note in notes {
             observer.warn(&note);
-            collector.note(note);
+            collector.note(HostNote::Text(note));
         }
         collector.scan(start);
         Ok(Recording { collector, pipeline, disk, gauges, signals, launch, cpus: cpus.len(), peak_memory: None })
@@ -248,7 +220,7 @@ impl<'a> Recording<'a> {
             match (event, &mut self.collector.runtimes) {
                 (LaunchEvent::RuntimeWaiting { pid, resume }, Some(runtimes)) => runtimes.attach_suspended(pid, resume),
                 (LaunchEvent::RuntimeWaiting { resume, .. }, None) => resume(),
-                (LaunchEvent::Warning(text), _) => self.collector.note(text),
+                (LaunchEvent::Warning(note), _) => self.collector.note(note),
                 (LaunchEvent::Exited, _) => has_exited = true,
             }
         }
@@ -267,7 +239,7 @@ impl<'a> Recording<'a> {
         collector.collect(stopped);
         let runtimes = collector.runtimes.take().map(|runtimes| runtimes.stop(&|| signals.take()));
         let RuntimeSummary { transports, notes } = runtimes.context("the runtimes were stopped twice")?;
-        notes.into_iter().for_each(|note| collector.note(note));
+        notes.into_iter().for_each(|note| collector.note(HostNote::Text(note)));
         collector.collect(stopped);
         let sources = collector.into_sources();
         let tally = pipeline.join().map(|pipeline| pipeline.finish(stopped));

@@ -38,7 +38,7 @@ pub fn monotonic_offset(process: impl std::fmt::Display) -> i64 {
 /// The local time of day as `yyyyMMdd_HHmmss`.
 pub fn local_stamp(time: SystemTime) -> String {
     let moment = jiff::Timestamp::try_from(time).unwrap_or_default();
-    moment.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y%m%d_%H%M%S").to_string()
+    moment.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y%m%d_%H%M%S").to_string()
 }
 
 fn read(clock: ClockId) -> Duration {

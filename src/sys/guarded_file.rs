@@ -114,9 +114,9 @@ impl GuardedFile {
             match self.read_at(into, offset) {
                 Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
                 Ok(count) => {
-into = &mut into[count..];
-offset += count as u64;
-}
+                    into = &mut into[count..];
+                    offset += count as u64;
+                }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }

@@ -2,38 +2,34 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::bail;
 use clap::{ArgAction, Args, value_parser};
 
-use super::summary::{Terminal, print_summary};
-use super::{UsageError, report_error, units};
+use super::values::{PidList, buffer_size, frequency, max_size, pid_list, rotation};
+use crate::cli::{UsageError, units};
 use crate::dotnet::Selection;
-use crate::model::Pid;
-use crate::session::check::{Status, preflight};
-use crate::session::launch::Launch;
-use crate::session::{self, Observer, OutputPlan, RecordingOptions};
+use crate::session::{DEFAULT_FREQUENCY, OutputPlan, RecordingOptions};
 use crate::source::runtime::{Rundown, Transport};
 use crate::source::sampler::SamplerKind;
 use crate::source::tracepoints::{ResolveError, Tracepoints};
 use crate::source::tracker::{Cgroup, Targets};
 
-pub const DEFAULT_FREQUENCY: u32 = 999;
+const FORMATS: [&str; 5] = ["nettrace", "speedscope", "folded", "pprof", "html"];
 const TARGETS: &str = "What to record (choose one; -p, -n and --cgroup can be mixed)";
 const DATA: &str = "What to collect";
 const FILE: &str = "The trace";
 const METHOD: &str = "How to collect it";
 
+// The command line of a recording. A doc comment would replace the help's first line.
 #[derive(Args)]
 pub struct RecordArgs {
     /// Every process; inside a PID namespace, every process in it
     #[arg(long, help_heading = TARGETS, conflicts_with_all = ["pids", "names", "cgroup", "launched"])]
     all: bool,
     /// A process, by its PID; may repeat
-    #[arg(short = 'p', long = "process-id", value_name = "PID", value_delimiter = ',', value_parser = pid, help_heading = TARGETS)]
-    pids: Vec<Pid>,
+    #[arg(short = 'p', long = "process-id", value_name = "PID", num_args = 1.., value_parser = pid_list, help_heading = TARGETS)]
+    pids: Vec<PidList>,
     /// Every process with this name or entry assembly, later arrivals too; may repeat
     #[arg(short = 'n', long = "name", value_name = "NAME", help_heading = TARGETS)]
     names: Vec<String>,
@@ -42,7 +38,7 @@ pub struct RecordArgs {
     cgroup: Option<PathBuf>,
     /// Run a command, and record it and its descendants from their start
     #[arg(last = true, value_name = "COMMAND", help_heading = TARGETS, conflicts_with_all = ["pids", "names", "cgroup"])]
-    launched: Vec<OsString>,
+    pub launched: Vec<OsString>,
 
     /// Profiles, from `ucollect list-profiles` [default: dotnet-common,cpu-sampling]
     #[arg(long, value_name = "A,B", help_heading = DATA)]
@@ -69,6 +65,9 @@ pub struct RecordArgs {
     /// The file to write [default: HOST_yyyyMMdd_HHmmss.nettrace]
     #[arg(short, long, value_name = "FILE", help_heading = FILE)]
     output: Option<PathBuf>,
+    /// Afterwards, also write it in this format, as `ucollect convert` does
+    #[arg(long, value_parser = FORMATS, conflicts_with = "rotate", help_heading = FILE)]
+    pub format: Option<String>,
     /// Replace the file if it exists
     #[arg(long, help_heading = FILE)]
     force: bool,
@@ -105,88 +104,13 @@ pub struct RecordArgs {
     /// Kernel buffers for each CPU [default: 2MiB for samples, 8MiB for events]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = METHOD)]
     buffer_size: Option<usize>,
-}
-
-pub fn pid(text: &str) -> Result<Pid, String> {
-    let pid = text.trim().parse().ok().filter(|&pid| pid > 0);
-    pid.map(Pid).ok_or_else(|| "a PID is a number above 0; for a name, use -n".into())
-}
-
-fn frequency(text: &str) -> Result<u32, String> {
-    let hertz = text.to_lowercase().trim().trim_end_matches("hz").trim().parse().ok();
-    hertz.filter(|hertz| (1..=50_000).contains(hertz)).ok_or_else(|| "give a whole number from 1 to 50000".into())
-}
-
-fn max_size(text: &str) -> Result<u64, String> {
-    let size = units::size(text)?;
-    if size == 0 || size >= 16 << 10 { Ok(size) } else { Err("give 16KiB or more, or 0 for no limit".into()) }
-}
-
-fn buffer_size(text: &str) -> Result<usize, String> {
-    let size = units::size(text)? as usize;
-    if (4 << 10..=1 << 30).contains(&size) {
-        Ok(size)
-    } else {
-        Err("give a size from 4KiB to 1GiB, with its unit".into())
-    }
-}
-
-fn rotation(text: &str) -> Result<Duration, String> {
-    let period = units::duration(text)?;
-    if period >= Duration::from_millis(100) { Ok(period) } else { Err("give 100ms or more".into()) }
-}
-
-pub fn run(args: RecordArgs) -> anyhow::Result<ExitCode> {
-    let command = args.launched.clone();
-    let plan = args.into_plan()?;
-    let mut terminal = Terminal::new(&plan, !command.is_empty());
-    run_preflight(&mut terminal)?;
-    warn_of_frequency(&plan, &mut terminal);
-    let mut launch = (!command.is_empty()).then(|| Launch::prepare(&command)).transpose()?;
-    let recorded = session::record(plan, launch.as_mut(), &mut terminal).and_then(|mut summary| {
-        print_summary(&summary, &terminal);
-        summary.failure.take().map_or(Ok(()), Err)
-    });
-    match (launch.filter(|_| terminal.has_started()), recorded) {
-        (None, recorded) => recorded.map(|()| ExitCode::SUCCESS),
-        (Some(launch), Ok(())) => Ok(launch.finish()),
-        (Some(launch), Err(error)) => {
-            let status = report_error(&error);
-            launch.finish();
-            Ok(status)
-        }
-    }
-}
-
-/// Fails if nothing could be recorded.
-pub fn run_preflight(observer: &mut dyn Observer) -> anyhow::Result<()> {
-    for check in preflight() {
-        let text = format!("{}\nfix: {}", check.detail, check.fix.unwrap_or_default());
-        match check.status {
-            Status::Fail => bail!(text),
-            Status::Warn => observer.warn(&text),
-            Status::Ok => {}
-        }
-    }
-    Ok(())
-}
-
-fn warn_of_frequency(plan: &RecordingOptions, observer: &mut dyn Observer) {
-    let allowed = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap_or_default();
-    if let Some(allowed) = allowed.trim().parse::<u32>().ok().filter(|&allowed| allowed < plan.frequency) {
-        observer.warn(&format!(
-            "the kernel will throttle sampling to {allowed} Hz (kernel.perf_event_max_sample_rate), so CPU times will read low\n\
-             fix: pass --frequency {allowed}"
-        ));
-    }
-    if !(950..=1050).contains(&plan.frequency) {
-        observer
-            .warn("PerfView's times assume about 1000 samples a second; its shares, and `ucollect report`, stay right");
-    }
+    /// The most that each .NET process may buffer of its events [default: as its threads and its free memory allow]
+    #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = METHOD)]
+    runtime_buffer: Option<usize>,
 }
 
 impl RecordArgs {
-    fn into_plan(self) -> anyhow::Result<RecordingOptions> {
+    pub fn into_options(self) -> anyhow::Result<RecordingOptions> {
         let usage = |text: String| anyhow::Error::new(UsageError(text));
         let names: Vec<String> = self.names.iter().map(|name| name.trim().to_owned()).collect();
         if !self.all && self.pids.is_empty() && names.is_empty() && self.cgroup.is_none() && self.launched.is_empty() {
@@ -216,16 +140,18 @@ impl RecordArgs {
             _ => error.into(),
         })?;
         let cgroup = self.cgroup.as_deref().map(Cgroup::find).transpose()?;
+        let pids = self.pids.into_iter().flat_map(|list| list.0).collect();
         // A command's own arguments may hold secrets.
         let options = std::env::args_os().skip(1).take_while(|word| word != "--");
         Ok(RecordingOptions {
-            targets: Targets { all: self.all, pids: self.pids, names, cgroup, ancestor: None },
+            targets: Targets { all: self.all, pids, names, cgroup, ancestor: None },
             selection,
             tracepoints,
             sampler: self.sampler,
             transport: self.transport,
             frequency: self.frequency,
             buffer_bytes: self.buffer_size,
+            runtime_buffer_bytes: self.runtime_buffer,
             rundown: match self.rundown {
                 None => Rundown::IfSafe,
                 Some(true) => Rundown::Always,
@@ -246,17 +172,4 @@ impl RecordArgs {
             options_text: options.collect::<Vec<_>>().join(" ".as_ref()).to_string_lossy().into_owned(),
         })
     }
-}
-
-#[derive(Args)]
-pub struct ReplayArgs {
-    capture: PathBuf,
-    #[arg(short, long)]
-    output: PathBuf,
-}
-
-pub fn replay(args: ReplayArgs) -> anyhow::Result<ExitCode> {
-    let replayed = session::replay(&args.capture, OutputPlan { path: Some(args.output), ..Default::default() })?;
-    println!("{}", serde_json::json!({ "samples": replayed.samples, "cpu_seconds": replayed.cpu_time.as_secs_f64() }));
-    Ok(ExitCode::SUCCESS)
 }

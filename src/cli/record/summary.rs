@@ -1,113 +1,22 @@
-//! What a person sees of a recording: its first line, its progress and its closing summary.
+//! The closing summary of a recording.
 
-use std::io::{IsTerminal, Write};
-use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use super::terminal::Terminal;
+use crate::model::{StackEnd, describe_size, grouped, plural, printable};
+use crate::pipeline::RecordingTotals;
+use crate::session::{EndReason, Summary};
 
-use super::say;
-use crate::model::{StackEnd, describe_size, grouped, plural};
-use crate::pipeline::{Gauges, RecordingTotals};
-use crate::session::{EndReason, Observer, RecordingOptions, Summary};
-use crate::sys::own_process::is_in_first_pid_namespace;
-
-const PROGRESS_PERIOD: Duration = Duration::from_millis(250);
-const CLEAR_LINE: &str = "\r\x1b[K";
-
-pub struct Terminal {
-    shows_progress: bool,
-    last_progress: Duration,
-    duration: Option<Duration>,
-    has_command: bool,
-    takes_samples: bool,
-    names: Vec<String>,
-    /// `--all` was given where it cannot mean the whole host.
-    is_confined: bool,
-    has_started: bool,
-    warned: Vec<String>,
-}
-
-impl Terminal {
-    /// A command shares the terminal, so no progress line is drawn over its output.
-    pub fn new(plan: &RecordingOptions, has_command: bool) -> Terminal {
-        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        Terminal {
-            shows_progress: !has_command && !is_dumb && std::io::stderr().is_terminal(),
-            last_progress: Duration::ZERO,
-            duration: plan.duration,
-            has_command,
-            takes_samples: plan.selection.cpu_sampling,
-            names: plan.targets.names.clone(),
-            is_confined: plan.targets.all && !is_in_first_pid_namespace(),
-            has_started: false,
-            warned: Vec::new(),
-        }
-    }
-
-    pub fn has_started(&self) -> bool {
-        self.has_started
-    }
-
-    fn draw(&self, line: &str) {
-        // In the background, the terminal is someone else's.
-        if self.shows_progress
-            && nix::unistd::tcgetpgrp(std::io::stderr()).ok().is_none_or(|it| it == nix::unistd::getpgrp())
-        {
-            let _ = std::io::stderr().write_all(format!("{CLEAR_LINE}{line}").as_bytes());
-        }
-    }
-}
-
-impl Observer for Terminal {
-    fn warn(&mut self, text: &str) {
-        format!("warning: {text}").lines().for_each(say);
-        self.warned.push(text.to_owned());
-    }
-
-    fn started(&mut self, path: &Path, processes: usize, cpus: usize) {
-        self.has_started = true;
-        if processes == 0 && !self.names.is_empty() {
-            let names = self.names.join(" or ");
-            self.warn(&format!("no process is named {names} yet; any that starts will be recorded"));
-        }
-        let what =
-            if self.has_command { "the command".to_owned() } else { plural(processes as u64, "process", "processes") };
-        let scope = if self.is_confined { " of this PID namespace (those outside it cannot be seen)" } else { "" };
-        let until = match self.duration {
-            Some(duration) => format!(" for {}", humantime::format_duration(duration)),
-            None if self.has_command => String::new(),
-            None => "; press Ctrl+C to stop".to_owned(),
-        };
-        say(&format!("Recording {what}{scope} on {} to {}{until}", plural(cpus as u64, "CPU", "CPUs"), path.display()));
-    }
-
-    fn progress(&mut self, elapsed: Duration, gauges: &Gauges) {
-        if self.shows_progress && elapsed >= self.last_progress + PROGRESS_PERIOD {
-            self.last_progress = elapsed;
-            let [samples, events, lost] =
-                [&gauges.samples, &gauges.events, &gauges.lost].map(|it| grouped(it.load(Relaxed)));
-            let (seconds, size) = (elapsed.as_secs_f64(), describe_size(gauges.bytes.load(Relaxed)));
-            self.draw(&format!("  {seconds:.1} s  {samples} samples  {events} events  {lost} lost  {size}"));
-        }
-    }
-
-    fn stopping(&mut self) {
-        self.draw("");
-    }
-}
-
-pub fn print_summary(summary: &Summary, terminal: &Terminal) {
+pub fn summary_lines(summary: &Summary, terminal: &Terminal) -> Vec<String> {
     let Summary { tally, written, .. } = summary;
     let counts = &tally.counts;
-    let row = |label: &str, text: &str| say(&format!("  {label:<8} {text}"));
     let path = written.path.to_string_lossy();
     let of_files = if tally.files > 1 { format!(", the last of {} files", tally.files) } else { String::new() };
-    say(&format!(
+    let mut lines = vec![format!(
         "Recorded {:.1} s on {} to {path} ({}{of_files})",
         summary.length.as_secs_f64(),
         plural(summary.cpus as u64, "CPU", "CPUs"),
         describe_size(written.bytes)
-    ));
+    )];
+    let mut row = |label: &str, text: &str| lines.push(format!("  {label:<8} {text}"));
     match summary.end {
         EndReason::MaxSize => row("stopped", "at --max-size; raise it, or add --rotate"),
         EndReason::TargetsExited if !terminal.has_command => row("stopped", "as every target has exited"),
@@ -163,7 +72,8 @@ pub fn print_summary(summary: &Summary, terminal: &Terminal) {
     }
     let needs_quotes = !path.chars().all(|c| c.is_alphanumeric() || "_-./+,:@".contains(c));
     let word = if needs_quotes { format!("'{}'", path.replace('\'', r"'\''")) } else { path.into_owned() };
-    say(&format!("Next: ucollect report {word}"));
+    lines.push(format!("Next: ucollect report {word}"));
+    lines.iter().map(|line| printable(line).into_owned()).collect()
 }
 
 fn quality(RecordingTotals { counts, .. }: &RecordingTotals) -> String {

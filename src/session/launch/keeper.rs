@@ -156,7 +156,7 @@ impl Keeper {
             match spawn::reap() {
                 Reaped::Child { pid, status } if Some(pid) == self.command => {
                     self.command = None;
-command_status = Some(status);
+                    command_status = Some(status);
                 }
                 Reaped::Child { .. } => {}
                 Reaped::NoneEnded => break true,

@@ -12,7 +12,7 @@ use super::channel::FromKeeper;
 use super::descendants::descends;
 use super::port::{Call, Heard, Port, VARIABLE};
 use super::sandboxed_runtimes::SandboxedRuntimes;
-use crate::model::{Guid, Pid};
+use crate::model::{Guid, HostNote, Pid};
 
 /// After five seconds a paused runtime says so on the command's stdout.
 const LONGEST_HOLD: Duration = Duration::from_secs(4);
@@ -158,8 +158,8 @@ impl PortServer {
         self.resumed.retain(|pid, _| Path::new(&format!("/proc/{pid}")).exists());
         for (pid, error) in self.sandboxed_runtimes.sweep(self.port.path(), |pid| self.resumed.contains_key(&pid)) {
             let port = self.port.path().to_owned();
-let note = HostNote::CannotResume { pid, port, error: error.to_string(), variable: VARIABLE.to_owned() };
-outbox.push_back(FromKeeper::Warning(note));
+            let note = HostNote::CannotResume { pid, port, error: error.to_string(), variable: VARIABLE.to_owned() };
+            outbox.push_back(FromKeeper::Warning(note));
         }
     }
 }

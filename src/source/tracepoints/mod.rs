@@ -56,8 +56,8 @@ impl Tracepoints {
     pub fn open(list: Vec<Tracepoint>, buffer_bytes_per_cpu: usize) -> anyhow::Result<Tracepoints> {
         let mut source = Tracepoints::default();
         let count = list.len();
-let bytes = buffer_bytes_per_cpu.max(SMALLEST_BUFFER);
-let mut refused = Vec::new();
+        let bytes = buffer_bytes_per_cpu.max(SMALLEST_BUFFER);
+        let mut refused = Vec::new();
         for tracepoint in list {
             let (id, name) = (tracepoint.format.id, &tracepoint.name);
             // The kernel serves first the event that was opened later, and `Stacks` relies on that order.
@@ -78,9 +78,7 @@ let mut refused = Vec::new();
             }
         }
         if !refused.is_empty() {
-            source.pending.push(RecordKind::Note(
-                HostNote::TracepointsRefused(refused).into(),
-            ));
+            source.pending.push(RecordKind::Note(HostNote::TracepointsRefused(refused).into()));
         }
         Ok(source)
     }

@@ -119,8 +119,8 @@ impl Tracker {
         // The thread that made the mapping may be gone, and so may the main thread.
         let living = if process.threads.contains(&pid.main_thread()) { pid.main_thread() } else { tid };
         let kind = files::kind_of(&entry);
-let mut file = None;
-let mut memory = None;
+        let mut file = None;
+        let mut memory = None;
         if kind == MappingKind::Generated {
             process.memory =
                 process.memory.take().or_else(|| File::open(format!("/proc/{living}/mem")).ok().map(Arc::new));

@@ -218,8 +218,9 @@ impl Tracker {
                 }
                 self.adopt(pid, time);
             }
-            Some(process) if is_exec && !process.is_in_cgroup => {
-                if !self.targets.is_inherited() && !self.targets.is_named(pid, new_name) && !self.is_member(pid) {
+            Some(process) if is_exec && !process.is_in_cgroup && !self.targets.is_inherited() => {
+                let stays = self.targets.is_named(pid, new_name) || self.is_member(pid);
+                if !stays {
                     return self.leave(pid, time);
                 }
             }
@@ -236,8 +237,8 @@ impl Tracker {
             Change::Forked { parent_thread, .. } => {
                 process.threads.insert(tid);
                 if process.is_dotnet {
-self.changes.push(TargetChange::DotnetThreadStarted(pid, tid));
-}
+                    self.changes.push(TargetChange::DotnetThreadStarted(pid, tid));
+                }
                 self.records.push(record(RecordKind::ThreadStarted { creator: parent_thread }));
             }
             Change::Named { name, is_exec: true } => {
@@ -292,8 +293,14 @@ self.changes.push(TargetChange::DotnetThreadStarted(pid, tid));
             return;
         };
         let threads = FxHashSet::from_iter([pid.main_thread()]);
-        let child =
-            Tracked { since: time, name: from.name.clone(), root: from.root.clone(), threads, is_in_cgroup, ..Tracked::default() };
+        let child = Tracked {
+            since: time,
+            name: from.name.clone(),
+            root: from.root.clone(),
+            threads,
+            is_in_cgroup,
+            ..Tracked::default()
+        };
         self.processes.insert(pid, child);
         self.tell_kernel_of(pid);
         self.records.push(Record::about(pid, time, RecordKind::Forked { parent, parent_thread }));

@@ -111,7 +111,11 @@ fn executable_entries(lines: impl Iterator<Item = Vec<u8>>) -> Vec<MapEntry> {
     let mut previous = Vec::new();
     for line in lines {
         if let Some(entry) = executable_mapping(&line) {
-            let before = if kind_of(&entry) == MappingKind::Generated && entry.inode == 0 { mapping(&previous, |_| true) } else { None };
+            let before = if kind_of(&entry) == MappingKind::Generated && entry.inode == 0 {
+                mapping(&previous, |_| true)
+            } else {
+                None
+            };
             if let Some(file) = before.filter(|file| file.range.end == entry.range.start && is_file(file)) {
                 let offset = FileOffset(file.offset.0.wrapping_add(file.range.end.wrapping_sub(file.range.start)));
                 entries.push(MapEntry { range: entry.range.clone(), offset, ..file });

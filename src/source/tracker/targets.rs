@@ -63,7 +63,9 @@ impl Targets {
         let Some(kernel_name) = kernel_name.map(String::from).or_else(|| proc::thread_name(pid.main_thread())) else {
             return false;
         };
-        let is_asked = |name: &str| self.names.iter().flat_map(|typed| spellings(typed)).any(|asked| asked.eq_ignore_ascii_case(name));
+        let is_asked = |name: &str| {
+            self.names.iter().flat_map(|typed| spellings(typed)).any(|asked| asked.eq_ignore_ascii_case(name))
+        };
         is_asked(&kernel_name) || proc::long_name(pid.main_thread(), &kernel_name).is_some_and(|name| is_asked(&name))
     }
 
@@ -139,7 +141,7 @@ impl Cgroup {
     /// The processes in it and below it.
     pub fn members(&self) -> FxHashSet<Pid> {
         let mut members = FxHashSet::default();
-let mut directories = vec![self.directory.clone()];
+        let mut directories = vec![self.directory.clone()];
         while let Some(directory) = directories.pop() {
             let listed = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
             members.extend(listed.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid != 0).map(Pid));

@@ -1,0 +1,99 @@
+//! A recording: `ucollect` with no subcommand.
+
+mod args;
+mod printer;
+mod summary;
+mod terminal;
+mod values;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::bail;
+use clap::{Args, FromArgMatches};
+
+pub use self::args::RecordArgs;
+use self::summary::summary_lines;
+use self::terminal::Terminal;
+pub use self::values::pid;
+use super::{convert, report_error};
+use crate::session::check::{Status, preflight};
+use crate::session::launch::Launch;
+use crate::session::{self, EndReason, Observer, OutputPlan, RecordingOptions};
+
+pub use crate::session::DEFAULT_FREQUENCY;
+
+pub fn run(args: RecordArgs) -> anyhow::Result<ExitCode> {
+    let command = args.launched.clone();
+    let second_format = args.format.clone().filter(|format| !format.eq_ignore_ascii_case("nettrace"));
+    let options = args.into_options()?;
+    let mut terminal = Terminal::new(&options, !command.is_empty())?;
+    run_preflight(&mut terminal)?;
+    warn_of_frequency(&options, &mut terminal);
+    let mut launch = (!command.is_empty()).then(|| Launch::prepare(&command)).transpose()?;
+    let recorded = session::record(options, launch.as_mut(), &mut terminal);
+    let has_started = terminal.has_started();
+    let recorded = recorded.and_then(|mut summary| {
+        let lines = summary_lines(&summary, &terminal);
+        terminal.close(lines, summary.end == EndReason::Signal);
+        summary.failure.take().map_or(Ok(()), Err)?;
+        second_format.map_or(Ok(()), |format| write_second_format(&summary.written.path, &format))
+    });
+    match (launch.filter(|_| has_started), recorded) {
+        (None, recorded) => recorded.map(|()| ExitCode::SUCCESS),
+        (Some(launch), Ok(())) => Ok(launch.finish()),
+        (Some(launch), Err(error)) => {
+            let status = report_error(&error);
+            launch.finish();
+            Ok(status)
+        }
+    }
+}
+
+/// Fails if nothing could be recorded.
+pub fn run_preflight(observer: &mut dyn Observer) -> anyhow::Result<()> {
+    for check in preflight() {
+        let text = format!("{}\nfix: {}", check.detail, check.fix.unwrap_or_default());
+        match check.status {
+            Status::Fail => bail!(text),
+            Status::Warn => observer.warn(&text),
+            Status::Ok => {}
+        }
+    }
+    Ok(())
+}
+
+fn warn_of_frequency(options: &RecordingOptions, observer: &mut dyn Observer) {
+    let allowed = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap_or_default();
+    if let Some(allowed) = allowed.trim().parse::<u32>().ok().filter(|&allowed| allowed < options.frequency) {
+        observer.warn(&format!(
+            "the kernel will throttle sampling to {allowed} Hz (kernel.perf_event_max_sample_rate), so CPU times will read low\n\
+             fix: pass --frequency {allowed}"
+        ));
+    }
+    if !(950..=1050).contains(&options.frequency) {
+        observer
+            .warn("PerfView's times assume about 1000 samples a second; its shares, and `ucollect report`, stay right");
+    }
+}
+
+/// Does what `ucollect convert --format FORMAT TRACE` does.
+fn write_second_format(trace: &Path, format: &str) -> anyhow::Result<()> {
+    let words = ["convert".as_ref(), "--format".as_ref(), format.as_ref(), "--".as_ref(), trace.as_os_str()];
+    let matches = convert::Args::augment_args(clap::Command::new("convert")).try_get_matches_from(words)?;
+    convert::run(&convert::Args::from_arg_matches(&matches)?).map(drop)
+}
+
+/// The arguments of `ucollect replay`.
+#[derive(Args)]
+pub struct ReplayArgs {
+    capture: PathBuf,
+    #[arg(short, long)]
+    output: PathBuf,
+}
+
+pub fn replay(args: ReplayArgs) -> anyhow::Result<ExitCode> {
+    let replayed = session::replay(&args.capture, OutputPlan { path: Some(args.output), ..Default::default() })?;
+    println!("{}", serde_json::json!({ "samples": replayed.samples, "cpu_seconds": replayed.cpu_time.as_secs_f64() }));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,58 @@
+//! What a recording is asked to do.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::destination::OutputPlan;
+use crate::dotnet::Selection;
+use crate::source::runtime::{Rundown, Transport};
+use crate::source::sampler::SamplerKind;
+use crate::source::tracepoints::Tracepoint;
+use crate::source::tracker::Targets;
+
+pub const DEFAULT_FREQUENCY: u32 = 999;
+
+/// The command line of a recording, checked and resolved.
+pub struct RecordingOptions {
+    pub targets: Targets,
+    pub selection: Selection,
+    pub tracepoints: Vec<Tracepoint>,
+    pub sampler: SamplerKind,
+    pub transport: Transport,
+    pub frequency: u32,
+    pub buffer_bytes: Option<usize>,
+    pub runtime_buffer_bytes: Option<usize>,
+    pub rundown: Rundown,
+    pub symbol_dirs: Vec<PathBuf>,
+    pub with_inlines: bool,
+    pub duration: Option<Duration>,
+    pub max_size: Option<u64>,
+    pub rotate: Option<Duration>,
+    pub output: OutputPlan,
+    /// The options as they were given, for the file's header.
+    pub options_text: String,
+}
+
+impl RecordingOptions {
+    /// Records only what `selection` names, with no limits.
+    pub fn new(targets: Targets, selection: Selection, output: OutputPlan) -> RecordingOptions {
+        RecordingOptions {
+            targets,
+            selection,
+            tracepoints: Vec::new(),
+            sampler: SamplerKind::Auto,
+            transport: Transport::Auto,
+            frequency: DEFAULT_FREQUENCY,
+            buffer_bytes: None,
+            runtime_buffer_bytes: None,
+            rundown: Rundown::IfSafe,
+            symbol_dirs: Vec::new(),
+            with_inlines: false,
+            duration: None,
+            max_size: None,
+            rotate: None,
+            output,
+            options_text: String::new(),
+        }
+    }
+}
