@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use procfs::process::Process;
 
-use super::route::{Route, host_obstacle};
+use super::route::Route;
+use super::router::host_obstacle;
 use super::{SILENCE, thread};
 use crate::dotnet::ipc::ProcessInfo;
 use crate::dotnet::{self, Client, Endpoint, Hangup, Unreachable};
