@@ -12,6 +12,8 @@ pub fn run() -> anyhow::Result<ExitCode> {
         rows.push([profile.name().to_owned(), format!("{}{default}", profile.describe())]);
         rows.extend(profile.providers().iter().map(|provider| [String::new(), format!("  {provider}")]));
     }
+    let (alias, meaning) = Profile::WALL_CLOCK;
+    rows.push([alias.to_owned(), format!("The same as {}", meaning.map(Profile::name).join(","))]);
     let mut lines = columns::align(&rows, &[]);
     lines.extend([String::new(), "Keywords for --clrevents, to be joined with +:".to_owned()]);
     let names = CLR_KEYWORDS.map(|(name, _)| name);

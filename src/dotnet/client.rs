@@ -19,6 +19,7 @@ use crate::nettrace::cursor::Cursor;
 #[derive(Debug, Default)]
 pub struct Hangup(Mutex<Connections>);
 
+/// The connections that a hang-up would close.
 #[derive(Debug, Default)]
 struct Connections {
     open: Vec<Weak<UnixStream>>,
@@ -40,11 +41,13 @@ impl Hangup {
             return Err(IpcError::Closed);
         }
         let connection = Arc::new(connection);
+        connections.open.retain(|open| open.strong_count() > 0);
         connections.open.push(Arc::downgrade(&connection));
         Ok(connection)
     }
 }
 
+/// A runtime that has answered. Each request takes a connection of its own.
 #[derive(Debug)]
 pub struct Client {
     endpoint: Endpoint,
@@ -89,8 +92,8 @@ impl Client {
     pub fn start_user_events(&self, routes: &[TracepointRoute], data: BorrowedFd<'_>) -> Result<Session, IpcError> {
         let connection = self.send(&ipc::user_events_request(routes))?;
         let rights = [ControlMessage::ScmRights(&[data.as_raw_fd()])];
-        if sendmsg::<()>(connection.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None).is_err()
-        {
+        let sent = sendmsg::<()>(connection.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None);
+        if sent.is_err() {
             // The runtime may be waiting for the descriptor. If it has refused, its reply can still be read.
             let _ = connection.shutdown(Shutdown::Both);
         }
@@ -112,6 +115,17 @@ impl Client {
 
     pub fn stop(&self, session: &Session) -> Result<Stopping, IpcError> {
         self.send(&ipc::stop_request(session.id)).map(Stopping)
+    }
+
+    /// Has the runtime write a dump of itself to `path`, as it sees that. The process stands still meanwhile.
+    pub fn write_dump(&self, path: &str, kind: u32) -> Result<(), IpcError> {
+        for request in ipc::dump_requests(path, kind) {
+            match ipc::read_dump_reply(&*self.send(&request)?) {
+                Err(IpcError::UnknownCommand) => {}
+                outcome => return outcome,
+            }
+        }
+        Err(IpcError::UnknownCommand)
     }
 
     fn connect(&self) -> Result<Arc<UnixStream>, IpcError> {

@@ -9,6 +9,7 @@ use crate::nettrace::cursor::Cursor;
 const ALLOCATION_SAMPLING_MEAN: f64 = 102_400.0;
 const INSTANCE_ID_SIZE: usize = 2;
 
+/// An event of the runtime's main provider.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ClrEvent {
     Gc(GcEvent),
@@ -19,6 +20,7 @@ pub enum ClrEvent {
     PoolAdjustment { threads: u32, is_for_blocked_workers: bool },
 }
 
+/// A step of a garbage collection.
 #[derive(Debug, Clone, PartialEq)]
 pub enum GcEvent {
     SuspendBegin(Suspension),
@@ -38,6 +40,7 @@ pub enum GcEvent {
     HeapHistory(Vec<GenerationSizes>),
 }
 
+/// Why the runtime stops the application's threads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Suspension {
     ForGc,
@@ -46,6 +49,7 @@ pub enum Suspension {
     Other,
 }
 
+/// Whether the application runs during a collection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GcKind {
@@ -62,6 +66,7 @@ pub struct GenerationSizes {
     pub after: i64,
 }
 
+/// A sampled allocation.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Allocation {
     pub type_name: String,
@@ -72,6 +77,7 @@ pub struct Allocation {
     pub is_random: bool,
 }
 
+/// The part of the managed heap that an object is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ObjectHeap {
     Small,
@@ -89,7 +95,7 @@ impl ClrEvent {
         Some(match id {
             10 => ClrEvent::Allocation(allocation_tick(fields, pointer_size)?),
             303 => ClrEvent::Allocation(allocation_sampled(fields, pointer_size)?),
-            80 => ClrEvent::Exception { type_name: fields.utf16z()?, message: fields.utf16z()? },
+            80 => ClrEvent::Exception { type_name: fields.utf16z()?, message: exception_message(fields.utf16z()?) },
             81 => ClrEvent::ContentionStart,
             91 => {
                 let duration = fields.skip(1 + INSTANCE_ID_SIZE).and_then(|()| fields.f64());
@@ -99,7 +105,8 @@ impl ClrEvent {
                 const STARVATION: u32 = 6;
                 const COOPERATIVE_BLOCKING: u32 = 8;
                 fields.skip(8)?;
-                let (threads, reason) = (fields.u32()?, fields.u32()?);
+                let threads = fields.u32()?;
+                let reason = fields.u32()?;
                 ClrEvent::PoolAdjustment {
                     threads,
                     is_for_blocked_workers: matches!(reason, STARVATION | COOPERATIVE_BLOCKING),
@@ -108,6 +115,11 @@ impl ClrEvent {
             _ => ClrEvent::Gc(gc_event(id, fields, pointer_size)?),
         })
     }
+}
+
+/// The runtime writes this word for an exception that was given no message.
+fn exception_message(text: String) -> String {
+    if text == "NULL" { String::new() } else { text }
 }
 
 fn gc_event(id: u32, mut fields: Cursor<'_>, pointer_size: usize) -> Option<GcEvent> {
@@ -179,9 +191,9 @@ fn allocation_sampled(mut fields: Cursor<'_>, pointer_size: usize) -> Option<All
     Some(Allocation { type_name, heap, bytes: (size / chance_of_sampling) as u64, is_random: true })
 }
 
-/// The name that PerfView gives to the reason for a GC.
+/// The reason for a GC: PerfView's name for it, and the runtime's for the last four, which PerfView lacks.
 pub fn gc_reason_name(reason: u32) -> &'static str {
-    const NAMES: [&str; 14] = [
+    const NAMES: [&str; 18] = [
         "AllocSmall",
         "Induced",
         "LowMemory",
@@ -196,6 +208,10 @@ pub fn gc_reason_name(reason: u32) -> &'static str {
         "LowMemoryHost",
         "PMFullGC",
         "LowMemoryHostBlocking",
+        "BackgroundTuningSOH",
+        "BackgroundTuningLOH",
+        "BackgroundStepping",
+        "InducedAggressive",
     ];
     NAMES.get(reason as usize).unwrap_or(&"Other")
 }
@@ -203,6 +219,12 @@ pub fn gc_reason_name(reason: u32) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_exception_without_a_message_has_none() {
+        let expected = ClrEvent::Exception { type_name: "E".into(), message: String::new() };
+        assert_eq!(ClrEvent::parse(80, b"E\0\0\0N\0U\0L\0L\0\0\0", 8), Some(expected));
+    }
 
     #[test]
     fn a_random_sample_stands_for_the_bytes_that_were_passed_over() {

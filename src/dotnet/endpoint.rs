@@ -14,13 +14,16 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, getsockopt, socket, sockopt};
 
-use crate::model::Pid;
+use crate::model::{Cause, Pid};
 use crate::sys::root::Root;
 
 const MAX_ENVIRONMENT_BYTES: u64 = 4 << 20;
 const MAX_FOLDER_ENTRIES: usize = 200_000;
 const MAX_CANDIDATES: usize = 64;
+/// A socket address holds no longer path, and a runtime cuts its own to fit.
+const MAX_SOCKET_PATH_BYTES: usize = 107;
 
+/// Why a process cannot be spoken to, as a clause about it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unreachable {
     #[error("it has ended")]
@@ -29,6 +32,8 @@ pub enum Unreachable {
     SwitchedOff(String),
     #[error("it has no diagnostic socket: the socket was deleted, its TMPDIR is not writable, or diagnostics are off")]
     NoSocket,
+    #[error("its TMPDIR is too long for a diagnostic socket of its own, whose whole path must fit in 107 bytes")]
+    LongTmpdir,
     #[error("the socket with its name belongs to another process")]
     Foreign,
     #[error("it is not answering, as when a process is stopped or frozen")]
@@ -37,6 +42,12 @@ pub enum Unreachable {
     Denied,
     #[error("its diagnostic socket cannot be reached: {0}")]
     Failed(String),
+}
+
+impl From<Unreachable> for Cause {
+    fn from(reason: Unreachable) -> Cause {
+        Cause::Other(reason.to_string())
+    }
 }
 
 impl From<io::Error> for Unreachable {
@@ -71,6 +82,9 @@ impl Endpoint {
                 Err(reason) => verdict = reason,
             }
         }
+        if search.cut_path.is_some() && matches!(verdict, Unreachable::NoSocket | Unreachable::Foreign) {
+            verdict = Unreachable::LongTmpdir;
+        }
         Err(search.off_switch.map_or(verdict, Unreachable::SwitchedOff))
     }
 
@@ -98,12 +112,15 @@ fn path_of(descriptor: &File) -> PathBuf {
     format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
 }
 
+/// The places where one process's socket may be.
 struct Search {
     root: Root,
     folders: Vec<PathBuf>,
     /// The start of the socket's name, with the process's id as it sees it.
     prefix: String,
     start_ticks: u64,
+    /// Where the socket is if its path is too long.
+    cut_path: Option<PathBuf>,
     off_switch: Option<String>,
 }
 
@@ -114,24 +131,24 @@ impl Search {
             _ => error.into(),
         };
         let root = Root::of(pid).map_err(gone)?;
-        let mut environment = Vec::new();
-        File::open(format!("/proc/{pid}/environ"))
-            .and_then(|file| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut environment))
-            .map_err(gone)?;
+        let environment = environment(pid).map_err(gone)?;
         let stat = std::fs::read(format!("/proc/{pid}/stat")).map_err(gone)?;
         let start_ticks = start_ticks(&String::from_utf8_lossy(&stat)).ok_or(Unreachable::Gone)?;
         let own_id = innermost_id(format!("/proc/{pid}/status")).map_or(pid.0, |(id, _)| id);
 
-        let tmpdir = variable(&environment, "TMPDIR").map(|folder| Path::new(OsStr::from_bytes(folder)));
-        let mut folders = Vec::from_iter(tmpdir.filter(|it| !it.as_os_str().is_empty()).map(|it| absolute(pid, it)));
+        let tmpdir = tmpdir(&environment);
+        let mut folders = Vec::from_iter(tmpdir.map(|folder| absolute(pid, folder)));
         folders.push("/tmp".into());
         folders.dedup();
         let prefix = format!("dotnet-diagnostic-{own_id}-");
-        Ok(Search { root, folders, prefix, start_ticks, off_switch: off_switch(&environment) })
+        let whole_path = tmpdir.map(|folder| folder.join(format!("{prefix}{start_ticks}-socket")));
+        let cut_path = whole_path.as_deref().and_then(cut_to_fit).map(|path| absolute(pid, path));
+        Ok(Search { root, folders, prefix, start_ticks, cut_path, off_switch: off_switch(&environment) })
     }
 
     fn expected_paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.folders.iter().map(|folder| folder.join(format!("{}{}-socket", self.prefix, self.start_ticks)))
+        let name = format!("{}{}-socket", self.prefix, self.start_ticks);
+        self.folders.iter().map(move |folder| folder.join(&name)).chain(self.cut_path.clone())
     }
 
     /// A runtime that is in a time namespace, or has no `/proc` of its own, puts another start time in the name.
@@ -148,6 +165,28 @@ impl Search {
             paths.filter(|path| self.expected_paths().all(|tried| tried != *path))
         })
     }
+}
+
+/// A process's `TMPDIR`, or else `/tmp`, as a path below its own root.
+pub fn temporary_folder(pid: Pid) -> PathBuf {
+    let environment = environment(pid).unwrap_or_default();
+    tmpdir(&environment).map_or_else(|| "/tmp".into(), |folder| absolute(pid, folder))
+}
+
+fn environment(pid: Pid) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(format!("/proc/{pid}/environ"))?.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn tmpdir(environment: &[u8]) -> Option<&Path> {
+    variable(environment, "TMPDIR").filter(|folder| !folder.is_empty()).map(|folder| OsStr::from_bytes(folder).as_ref())
+}
+
+/// `None` if the path fits as it is.
+fn cut_to_fit(path: &Path) -> Option<&Path> {
+    let bytes = path.as_os_str().as_bytes();
+    (bytes.len() > MAX_SOCKET_PATH_BYTES).then(|| OsStr::from_bytes(&bytes[..MAX_SOCKET_PATH_BYTES]).as_ref())
 }
 
 /// Reads a `status` file: the id that a task has in its own PID namespace, and whether that is nested in ours.

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use super::provider::Provider;
+use crate::model::Cause;
 use crate::nettrace::cursor::{Cursor, utf16};
 
 const MAGIC: &[u8; 14] = b"DOTNET_IPC_V1\0";
@@ -15,22 +16,33 @@ const UNKNOWN_COMMAND: u32 = 0x8013_1385;
 /// A command set and an id in it.
 type Command = [u8; 2];
 const STOP_TRACING: Command = [2, 1];
+const WRITE_DUMP: Command = [1, 1];
+const WRITE_DUMP_3: Command = [1, 3];
 const PROCESS_INFO_2: Command = [4, 4];
 const SUCCESS: Command = [0xff, 0];
 const FAILURE: Command = [0xff, 0xff];
 
+/// Why an exchange with a runtime failed, as a clause about the process.
 #[derive(Debug, thiserror::Error)]
 pub enum IpcError {
     #[error("its runtime does not know a command")]
     UnknownCommand,
     #[error("its runtime refused a request with error {0:#010x}")]
     Refused(u32),
+    #[error("its runtime could not write the dump: {0}")]
+    DumpFailed(String),
     #[error("its diagnostic socket does not speak the .NET protocol")]
     Garbled,
     #[error("its runtime closed the connection")]
     Closed,
     #[error("its diagnostic socket failed: {0}")]
     Io(io::Error),
+}
+
+impl From<IpcError> for Cause {
+    fn from(error: IpcError) -> Cause {
+        Cause::Other(error.to_string())
+    }
 }
 
 impl From<io::Error> for IpcError {
@@ -47,7 +59,9 @@ impl From<io::Error> for IpcError {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CollectTracing {
     V2 = 3,
-    /// Can choose a rundown's contents, and leave out stacks.
+    /// Can leave out stacks.
+    V3 = 4,
+    /// Can choose a rundown's contents.
     V4 = 5,
     /// Can filter by event id, and write to user_events.
     V5 = 6,
@@ -55,8 +69,8 @@ pub enum CollectTracing {
 
 impl CollectTracing {
     /// Newest first, each with the first runtime that has it.
-    pub const ALL: [(CollectTracing, u32); 3] =
-        [(CollectTracing::V5, 10), (CollectTracing::V4, 9), (CollectTracing::V2, 0)];
+    pub const ALL: [(CollectTracing, u32); 4] =
+        [(CollectTracing::V5, 10), (CollectTracing::V4, 9), (CollectTracing::V3, 8), (CollectTracing::V2, 0)];
 }
 
 /// A session whose events come back over the connection. An older runtime may send more than this asks for.
@@ -80,6 +94,7 @@ pub struct TracepointRoute {
     pub exception: Option<(String, &'static [u32])>,
 }
 
+/// What a runtime says of itself.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct ProcessInfo {
     /// Empty while the runtime is starting.
@@ -117,6 +132,11 @@ pub fn stop_request(session_id: u64) -> Vec<u8> {
     Message::new(STOP_TRACING).u64(session_id).finish()
 }
 
+/// The forms of the request for a dump, newest first. Only the newer one says why it failed.
+pub fn dump_requests(path: &str, kind: u32) -> [Vec<u8>; 2] {
+    [WRITE_DUMP_3, WRITE_DUMP].map(|command| Message::new(command).text(path).u32(kind).u32(0).finish())
+}
+
 pub fn stream_request(form: CollectTracing, request: &StreamRequest<'_>) -> Vec<u8> {
     let mut message = Message::new([2, form as u8]);
     if form >= CollectTracing::V5 {
@@ -124,9 +144,12 @@ pub fn stream_request(form: CollectTracing, request: &StreamRequest<'_>) -> Vec<
     }
     message.u32(request.buffer_mib).u32(NETTRACE_FORMAT);
     if form >= CollectTracing::V4 {
-        message.u64(if request.with_rundown { RUNDOWN_KEYWORDS } else { 0 }).flag(request.with_stacks);
+        message.u64(if request.with_rundown { RUNDOWN_KEYWORDS } else { 0 });
     } else {
         message.flag(request.with_rundown);
+    }
+    if form >= CollectTracing::V3 {
+        message.flag(request.with_stacks);
     }
     message.u32(request.providers.len() as u32);
     for provider in request.providers {
@@ -159,7 +182,24 @@ pub fn fit_in_a_message(providers: &[Provider]) -> bool {
 }
 
 /// Reads one reply and nothing beyond it, and returns its payload.
-pub fn read_reply(mut input: impl Read) -> Result<Vec<u8>, IpcError> {
+pub fn read_reply(input: impl Read) -> Result<Vec<u8>, IpcError> {
+    let (command, payload) = read_message(input)?;
+    judge(command, payload)
+}
+
+/// Reads the reply to a request for a dump.
+pub fn read_dump_reply(input: impl Read) -> Result<(), IpcError> {
+    let (command, payload) = read_message(input)?;
+    let mut fields = Cursor::new(&payload);
+    let code = fields.u32().ok_or(IpcError::Garbled)?;
+    if let Some(explanation) = text(&mut fields).filter(|text| command == FAILURE && !text.trim().is_empty()) {
+        return Err(IpcError::DumpFailed(explanation.trim().to_owned()));
+    }
+    judge(command, payload)?;
+    if code == 0 { Ok(()) } else { Err(IpcError::Refused(code)) }
+}
+
+fn read_message(mut input: impl Read) -> Result<(Command, Vec<u8>), IpcError> {
     let mut header = [0; HEADER_LEN];
     input.read_exact(&mut header)?;
     let [magic @ .., size_low, size_high, set, id, _, _] = header;
@@ -169,7 +209,11 @@ pub fn read_reply(mut input: impl Read) -> Result<Vec<u8>, IpcError> {
     }
     let mut payload = vec![0; size - HEADER_LEN];
     input.read_exact(&mut payload)?;
-    match ([set, id], Cursor::new(&payload).u32()) {
+    Ok(([set, id], payload))
+}
+
+fn judge(command: Command, payload: Vec<u8>) -> Result<Vec<u8>, IpcError> {
+    match (command, Cursor::new(&payload).u32()) {
         (SUCCESS, _) => Ok(payload),
         (FAILURE, Some(UNKNOWN_COMMAND)) => Err(IpcError::UnknownCommand),
         (FAILURE, Some(code)) => Err(IpcError::Refused(code)),
@@ -177,6 +221,7 @@ pub fn read_reply(mut input: impl Read) -> Result<Vec<u8>, IpcError> {
     }
 }
 
+/// A message that is being built.
 struct Message(Vec<u8>);
 
 impl Message {
@@ -202,13 +247,20 @@ impl Message {
     }
 
     fn ids(&mut self, ids: &[u32]) -> &mut Message {
-        ids.iter().fold(self.u32(ids.len() as u32), |message, &id| message.u32(id))
+        self.u32(ids.len() as u32);
+        for &id in ids {
+            self.u32(id);
+        }
+        self
     }
 
     fn text(&mut self, text: &str) -> &mut Message {
         let units = text.encode_utf16().chain((!text.is_empty()).then_some(0));
-        let count = units.clone().count() as u32;
-        units.fold(self.u32(count), |message, unit| message.bytes(&unit.to_le_bytes()))
+        self.u32(units.clone().count() as u32);
+        for unit in units {
+            self.bytes(&unit.to_le_bytes());
+        }
+        self
     }
 
     fn provider(&mut self, provider: &Provider) -> &mut Message {
@@ -226,6 +278,7 @@ impl Message {
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(data: &[u8]) {
     ProcessInfo::parse(data).map(|info| info.major_version());
+    let _ = read_dump_reply(data);
     if let Ok(payload) = read_reply(data) {
         assert_eq!(payload, data[HEADER_LEN..][..payload.len()]);
         ProcessInfo::parse(&payload);
@@ -260,7 +313,15 @@ mod tests {
         assert!(matches!(read(&process_info_reply()[..30]), IpcError::Closed));
     }
 
-    /// The end-to-end tests meet no .NET 9, the one runtime that gets this form.
+    #[test]
+    fn a_failed_dump_gives_the_runtimes_explanation() {
+        let read = |bytes: Vec<u8>| read_dump_reply(bytes.as_slice());
+        assert!(read(Message::new(SUCCESS).u32(0).finish()).is_ok());
+        assert!(matches!(read(Message::new(SUCCESS).u32(5).finish()), Err(IpcError::Refused(5))));
+        let failure = read(Message::new(FAILURE).u32(5).text("disk full\n").finish());
+        assert!(matches!(failure, Err(IpcError::DumpFailed(text)) if text == "disk full"));
+    }
+
     #[test]
     fn a_rundown_request_for_dotnet_9_has_keywords_and_no_filter() {
         let providers = &[Provider::new("A", 7, Level(5))];

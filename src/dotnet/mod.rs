@@ -10,9 +10,12 @@ mod endpoint;
 pub mod inspect;
 pub mod ipc;
 pub mod memory;
+pub mod meter_session;
 mod profiles;
 mod provider;
 mod recognise;
+pub mod request_events;
+pub mod request_providers;
 pub mod selection;
 #[cfg(test)]
 mod testing;

@@ -1,10 +1,14 @@
 //! The profiles and CLR keywords that dotnet-trace's users know by name.
 
 use super::provider::{
-    CLR_PRIVATE_PROVIDER, CLR_PROVIDER, DIAGNOSTIC_SOURCE_PROVIDER, Level, Provider, SelectionError, TASKS_PROVIDER,
+    CLR_PRIVATE_PROVIDER, CLR_PROVIDER, DIAGNOSTIC_SOURCE_PROVIDER, EVENT_SPECS_ARGUMENT, Level, Provider, SelectionError, TASKS_PROVIDER,
     choose,
 };
+use super::request_providers::{self, ENTITY_FRAMEWORK_COMMANDS, SQL_CLIENTS};
 
+const ALLOCATION_SAMPLING_KEYWORD: u64 = 1 << 43;
+
+/// A named choice of what to record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Profile {
     DotnetCommon,
@@ -13,21 +17,30 @@ pub enum Profile {
     GcVerbose,
     GcCollect,
     Database,
+    Requests,
 }
 
 impl Profile {
-    pub const ALL: [Profile; 6] = [
+    pub const ALL: [Profile; 7] = [
         Profile::DotnetCommon,
         Profile::CpuSampling,
         Profile::ThreadTime,
         Profile::GcVerbose,
         Profile::GcCollect,
         Profile::Database,
+        Profile::Requests,
     ];
     pub const DEFAULT: [Profile; 2] = [Profile::DotnetCommon, Profile::CpuSampling];
 
-    pub fn parse(name: &str) -> Result<Profile, SelectionError> {
-        Ok(Profile::ALL[choose("profile", name, Profile::ALL.map(Profile::name))?])
+    /// dotnet-trace's name for the time of every thread, running or not, and the profiles that record it.
+    pub const WALL_CLOCK: (&str, [Profile; 2]) =
+        ("dotnet-sampled-thread-time", [Profile::CpuSampling, Profile::ThreadTime]);
+
+    /// The profiles that a name stands for.
+    pub fn parse(name: &str) -> Result<Vec<Profile>, SelectionError> {
+        let (alias, meaning) = Profile::WALL_CLOCK;
+        let position = choose("profile", name, Profile::ALL.map(Profile::name).into_iter().chain([alias]))?;
+        Ok(Profile::ALL.get(position).map_or(meaning.to_vec(), |&profile| vec![profile]))
     }
 
     pub fn name(self) -> &'static str {
@@ -38,6 +51,7 @@ impl Profile {
             Profile::GcVerbose => "gc-verbose",
             Profile::GcCollect => "gc-collect",
             Profile::Database => "database",
+            Profile::Requests => "requests",
         }
     }
 
@@ -49,8 +63,9 @@ impl Profile {
             Profile::GcVerbose => "GCs, sampled allocations with their stacks, and exceptions",
             Profile::GcCollect => "GCs alone, at very low cost",
             Profile::Database => {
-                "ADO.NET and Entity Framework commands; their text and connection strings are recorded"
+                "SqlClient and Entity Framework commands; their text and connection strings are recorded"
             }
+            Profile::Requests => "ASP.NET Core requests and where their time goes, with CPU samples and waits",
         }
     }
 
@@ -61,7 +76,8 @@ impl Profile {
             // GCs, contention and the thread pool, which explain many waits.
             Profile::ThreadTime => vec![clr(0x1_4001, Level::INFORMATIONAL)],
             Profile::DotnetCommon => vec![clr(0x10_0003_801d, Level::INFORMATIONAL)],
-            Profile::GcVerbose => vec![clr(0x8003, Level::VERBOSE)],
+            // A runtime before .NET 10 ignores the sampler, and has only its allocation ticks.
+            Profile::GcVerbose => vec![clr(0x8003 | ALLOCATION_SAMPLING_KEYWORD, Level::VERBOSE)],
             Profile::GcCollect => {
                 vec![clr(0x1, Level::INFORMATIONAL), Provider::new(CLR_PRIVATE_PROVIDER, 0x1, Level::INFORMATIONAL)]
             }
@@ -69,27 +85,29 @@ impl Profile {
                 // This keyword makes activity ids flow across `await`, which pairs a command's start with its end.
                 Provider::new(TASKS_PROVIDER, 0x80, Level::INFORMATIONAL),
                 Provider::new(DIAGNOSTIC_SOURCE_PROVIDER, 0x3, Level::VERBOSE)
-                    .with_argument("FilterAndPayloadSpecs", database_filter()),
+                    .with_argument(EVENT_SPECS_ARGUMENT, database_filter()),
             ],
+            Profile::Requests => vec![clr(0x1, Level::INFORMATIONAL), request_providers::starts_and_ends()],
         }
     }
 }
 
 fn database_filter() -> String {
-    let sql = "SqlClientDiagnosticListener/System.Data.SqlClient";
-    let entities = "Microsoft.EntityFrameworkCore/Microsoft.EntityFrameworkCore.Database.Command";
     let connection = ["ServerVersion", "ConnectionString", "Database", "DataSource", "PacketSize"]
         .map(|property| format!("Command.Connection.{property}"))
         .join(";");
     let shared =
         format!("Command;Command.CommandText;Command.CommandTimeout;Command.CommandType;ConnectionId;{connection}");
-    [
-        format!("{sql}.WriteCommandBefore@Activity1Start:-{shared};Operation"),
-        format!("{sql}.WriteCommandAfter@Activity1Stop:"),
-        format!("{entities}.CommandExecuting@Activity2Start:-{shared};IsAsync;Command.Connection.ClientConnectionId"),
-        format!("{entities}.CommandExecuted@Activity2Stop:"),
-    ]
-    .join("\r\n")
+    let mut lines = Vec::new();
+    for client in SQL_CLIENTS {
+        lines.push(format!("{client}.WriteCommandBefore@Activity1Start:-{shared};Operation"));
+        lines.push(format!("{client}.WriteCommandAfter@Activity1Stop:"));
+    }
+    let entities = ENTITY_FRAMEWORK_COMMANDS;
+    let own = "IsAsync;Command.Connection.ClientConnectionId";
+    lines.push(format!("{entities}.CommandExecuting@Activity2Start:-{shared};{own}"));
+    lines.push(format!("{entities}.CommandExecuted@Activity2Stop:"));
+    lines.join("\r\n")
 }
 
 /// The names that `--clrevents` takes, each with its bit.

@@ -10,6 +10,8 @@ pub const DIAGNOSTIC_SOURCE_PROVIDER: &str = "Microsoft-Diagnostics-DiagnosticSo
 pub const LOGGING_PROVIDER: &str = "Microsoft-Extensions-Logging";
 pub const METRICS_PROVIDER: &str = "System.Diagnostics.Metrics";
 pub const TASKS_PROVIDER: &str = "System.Threading.Tasks.TplEventSource";
+/// The argument of DiagnosticSource's provider that lists its events, one to a line.
+pub(super) const EVENT_SPECS_ARGUMENT: &str = "FilterAndPayloadSpecs";
 
 /// A runtime matches names exactly, so these are put right when they come in another letter case.
 const WELL_KNOWN: [&str; 24] = [
@@ -70,6 +72,7 @@ impl Level {
     }
 }
 
+/// A source of events in a runtime, and which of its events are wanted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Provider {
     pub name: String,
@@ -78,6 +81,7 @@ pub struct Provider {
     pub arguments: Vec<(String, String)>,
 }
 
+/// A mistake in the flags that say what to record.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SelectionError {
     #[error("there is no {kind} named '{given}'\nfix: did you mean '{nearest}'?")]
@@ -149,13 +153,21 @@ impl Provider {
     pub fn widen(&mut self, other: Provider) -> Result<(), SelectionError> {
         self.keywords |= other.keywords;
         self.level = self.level.widest(other.level);
-        other.arguments.into_iter().try_for_each(|(key, value)| self.add_argument(key, value))
+        for (key, value) in other.arguments {
+            self.add_argument(key, value)?;
+        }
+        Ok(())
+    }
+
+    pub fn argument(&self, key: &str) -> Option<&str> {
+        self.arguments.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
     }
 
     fn add_argument(&mut self, key: String, value: String) -> Result<(), SelectionError> {
-        match self.arguments.iter().find(|(known, _)| *known == key) {
+        match self.arguments.iter_mut().find(|(known, _)| *known == key) {
             None => self.arguments.push((key, value)),
             Some((_, known)) if *known == value => {}
+            Some((_, known)) if key == EVENT_SPECS_ARGUMENT => add_event_specs(known, &value),
             Some(_) => return Err(SelectionError::ConflictingArgument { provider: self.name.clone(), key }),
         }
         Ok(())
@@ -177,6 +189,16 @@ impl Provider {
     }
 }
 
+/// Adds the lines about events that `known` lacks. An event that is listed twice would be written twice.
+fn add_event_specs(known: &mut String, more: &str) {
+    let event_of = |line: &str| line.split(['@', ':']).next().unwrap_or_default().trim().to_owned();
+    let listed: Vec<_> = known.lines().map(event_of).collect();
+    for line in more.lines().filter(|line| !listed.contains(&event_of(line))) {
+        known.push_str("\r\n");
+        known.push_str(line);
+    }
+}
+
 /// Shows `Name:keywords:level`, without the arguments, which may be long or private.
 impl fmt::Display for Provider {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -193,14 +215,14 @@ pub(super) fn proper_case(name: &str) -> &str {
     WELL_KNOWN.into_iter().find(|known| known.eq_ignore_ascii_case(name)).unwrap_or(name)
 }
 
-/// Finds the position of a name, in any letter case. The error offers the nearest one.
+/// Finds the position of a name, in any letter case and with `_` for `-`. The error offers the nearest one.
 pub(super) fn choose(
     kind: &'static str,
     given: &str,
     known: impl IntoIterator<Item = &'static str>,
 ) -> Result<usize, SelectionError> {
     let known: Vec<_> = known.into_iter().collect();
-    let wanted = given.to_lowercase();
+    let wanted = given.to_lowercase().replace('_', "-");
     if let Some(position) = known.iter().position(|name| *name == wanted) {
         return Ok(position);
     }

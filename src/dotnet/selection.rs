@@ -1,16 +1,26 @@
 //! Turns the flags that say what to record into one list of providers.
 
+use std::time::Duration;
+
 use super::counter_filter::CounterFilter;
 use super::ipc;
 use super::profiles::{Profile, parse_clr_keywords};
-use super::provider::{CLR_PROVIDER, Level, Provider, SelectionError, split_outside_quotes};
+use super::provider::{CLR_PROVIDER, Level, METRICS_PROVIDER, Provider, SelectionError, split_outside_quotes};
+use super::request_providers::{self, ROUTE_COUNTER};
 
-#[derive(Debug, PartialEq, Eq)]
+/// What a recording collects from its targets.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Selection {
     pub cpu_sampling: bool,
+    /// Waits must be recorded.
     pub thread_time: bool,
-    /// No name appears twice.
+    /// Waits are recorded where the sampler can.
+    pub prefers_waits: bool,
+    /// Requests are followed across their awaits.
+    pub follows_requests: bool,
+    /// No name appears twice. Those of the counters are among them.
     pub providers: Vec<Provider>,
+    pub counters: CounterFilter,
 }
 
 impl Selection {
@@ -26,21 +36,54 @@ impl Selection {
         has_perf_events: bool,
     ) -> Result<Selection, SelectionError> {
         let names = profiles.iter().flat_map(|list| split_outside_quotes(list, ','));
-        let mut profiles = names.map(Profile::parse).collect::<Result<Vec<_>, _>>()?;
+        let mut profiles = names.map(Profile::parse).collect::<Result<Vec<_>, _>>()?.concat();
         let named = providers.iter().map(|list| Provider::parse_list(list)).collect::<Result<Vec<_>, _>>()?.concat();
         let clr = parse_clr_events(clrevents.unwrap_or_default(), clreventlevel.unwrap_or_default())?;
         if profiles.is_empty() && named.is_empty() && clr.is_none() && !has_perf_events {
             profiles = Profile::DEFAULT.to_vec();
         }
+        let follows_requests = profiles.contains(&Profile::Requests);
+        let mut counters = CounterFilter::parse(counters)?;
+        if follows_requests && named.iter().all(|provider| provider.name != METRICS_PROVIDER) {
+            counters.add_instrument(ROUTE_COUNTER);
+        }
 
-        let mut implied: Vec<_> = profiles.iter().flat_map(|profile| profile.providers()).collect();
+        // The requests' provider comes last, so that `database` keeps its fuller form of the events that both have.
+        let others = profiles.iter().filter(|&&profile| profile != Profile::Requests);
+        let mut implied: Vec<_> = others.flat_map(|profile| profile.providers()).collect();
         implied.retain(|provider| !named.iter().any(|other| other.name == provider.name));
-        let counters = CounterFilter::parse(counters)?.providers();
+        if follows_requests {
+            implied.extend(Profile::Requests.providers());
+        }
         Ok(Selection {
-            cpu_sampling: profiles.contains(&Profile::CpuSampling),
+            cpu_sampling: follows_requests || profiles.contains(&Profile::CpuSampling),
             thread_time: profiles.contains(&Profile::ThreadTime),
-            providers: merge_providers(named.into_iter().chain(implied).chain(clr).chain(counters))?,
+            prefers_waits: follows_requests,
+            follows_requests,
+            providers: merge_providers(named.into_iter().chain(implied).chain(clr).chain(counters.providers()))?,
+            counters,
         })
+    }
+
+    /// These counters and nothing else.
+    pub fn of_counters(counters: CounterFilter) -> Result<Selection, SelectionError> {
+        Ok(Selection { providers: merge_providers(counters.providers())?, counters, ..Selection::default() })
+    }
+
+    /// Sets how often the counters report.
+    pub fn set_counter_interval(&mut self, interval: Duration) {
+        self.counters.set_interval(interval, &mut self.providers);
+    }
+
+    /// Also records these providers.
+    pub fn add(&mut self, providers: Vec<Provider>) -> Result<(), SelectionError> {
+        self.providers = merge_providers(self.providers.iter().cloned().chain(providers))?;
+        Ok(())
+    }
+
+    /// Also records the start and end of each request, without following it.
+    pub fn add_requests(&mut self) -> Result<(), SelectionError> {
+        self.add(vec![request_providers::starts_and_ends()])
     }
 }
 
@@ -108,7 +151,33 @@ mod tests {
     fn profiles_and_keywords_add_up_in_any_case() {
         let selection = parse(" GC-Collect , Thread-Time,gc-verbose,", "", "Contention + JIT", "").unwrap();
         assert!(selection.thread_time && !selection.cpu_sampling);
-        assert_eq!(shown(&selection), ["CLR:0x1c013:5", "CLRPrivate:0x1:4"]);
+        assert_eq!(shown(&selection), ["CLR:0x8000001c013:5", "CLRPrivate:0x1:4"]);
+    }
+
+    #[test]
+    fn dotnet_traces_wall_clock_profile_takes_samples_and_waits() {
+        let selection = parse("Dotnet_Sampled_Thread_Time", "", "", "").unwrap();
+        assert!(selection.cpu_sampling && selection.thread_time);
+    }
+
+    #[test]
+    fn requests_and_database_list_each_event_once_and_only_database_asks_for_text() {
+        let specs = |profiles| {
+            let providers = parse(profiles, "", "", "").unwrap().providers;
+            providers.iter().find_map(|provider| provider.argument("FilterAndPayloadSpecs")).unwrap().to_owned()
+        };
+        let both = specs("requests,database");
+        assert_eq!(both.matches("/Microsoft.Data.SqlClient.WriteCommandBefore").count(), 1);
+        assert!(both.contains("CommandText") && both.contains("HttpRequestIn.Stop"));
+        assert!(!specs("requests").contains("CommandText"));
+    }
+
+    #[test]
+    fn an_interval_is_written_so_that_every_culture_reads_it_alike() {
+        let mut selection = parse("gc-collect", "", "", "Shop").unwrap();
+        selection.set_counter_interval(Duration::from_millis(250));
+        let value = |key| selection.providers.iter().find_map(|provider| provider.argument(key));
+        assert_eq!([value("EventCounterIntervalSec"), value("RefreshInterval")], [Some("250e-3"); 2]);
     }
 
     #[test]
@@ -128,7 +197,7 @@ mod tests {
         for (profile, keyword, nearest) in [
             ("cpu-samplnig", "", "cpu-sampling"),
             ("cpu", "", "cpu-sampling"),
-            ("dotnet-sampled-thread-time", "", "thread-time"),
+            ("request", "", "requests"),
             ("", "gc+exceptions", "exception"),
             ("", "contension", "contention"),
         ] {

@@ -19,3 +19,8 @@ pub fn damaged(valid: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
         bytes
     })
 }
+
+/// A payload of UTF-16 texts, each closed by a NUL.
+pub fn texts(parts: &[&str]) -> Vec<u8> {
+    parts.iter().flat_map(|part| part.encode_utf16().chain([0])).flat_map(u16::to_le_bytes).collect()
+}

@@ -35,13 +35,14 @@ pub fn has_large_events(provider: &Provider) -> bool {
 pub fn usual_clr_event_version(id: u32) -> u8 {
     match id {
         10 | 205 => 4,
-        204 => 3,
-        1 | 4 | 81 | 152 | 153 | 203 => 2,
-        2 | 3 | 5..=9 | 11..=14 | 44..=47 | 80 | 91 | 141..=145 | 151 | 154..=157 => 1,
+        152 | 204 => 3,
+        1 | 4 | 81 | 153 | 203 => 2,
+        2 | 3 | 5..=9 | 11..=14 | 44..=47 | 80 | 91 | 141..=145 | 151 | 154..=157 | 190 => 1,
         _ => 0,
     }
 }
 
+/// One event, as a runtime wrote it to a tracepoint.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct UserEvent<'a> {
     pub tracepoint: u16,
@@ -108,9 +109,9 @@ mod tests {
     }
 
     #[test]
-    fn of_the_profiles_only_database_has_large_events() {
+    fn of_the_profiles_only_database_and_requests_have_large_events() {
         let large = Profile::ALL.into_iter().filter(|profile| profile.providers().iter().any(has_large_events));
-        assert_eq!(large.collect::<Vec<_>>(), [Profile::Database]);
+        assert_eq!(large.collect::<Vec<_>>(), [Profile::Database, Profile::Requests]);
     }
 
     proptest! {

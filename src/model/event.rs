@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 pub type Guid = [u8; 16];
 
+/// A type of event: its provider, its name and the fields of its payload.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct EventSchema {
     pub provider: String,
@@ -18,6 +19,7 @@ pub struct EventSchema {
     pub fields: Vec<Field>,
 }
 
+/// A named part of a payload.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
@@ -30,6 +32,7 @@ impl Field {
     }
 }
 
+/// How a field is encoded.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FieldKind {
     Struct(Vec<Field>),

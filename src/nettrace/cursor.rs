@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+/// The bytes that have yet to be read.
 #[derive(Debug, Clone, Copy)]
 pub struct Cursor<'a>(&'a [u8]);
 
@@ -53,7 +54,8 @@ impl<'a> Cursor<'a> {
     /// Unsigned LEB128.
     #[inline]
     pub fn varuint(&mut self) -> Option<u64> {
-        let (mut value, mut shift) = (0, 0);
+        let mut value = 0;
+        let mut shift = 0;
         while shift < 64 {
             let byte = self.u8()?;
             value |= u64::from(byte & 0x7f) << shift;

@@ -17,6 +17,7 @@ const NO_LIMIT: u64 = 1 << 60;
 /// Tells one cgroup from another.
 pub type LimitId = u64;
 
+/// The room under a process's nearest limit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FreeMemory {
     bytes: u64,
@@ -57,15 +58,39 @@ impl FreeMemory {
         limits.into_iter().fold(FreeMemory { bytes, limit: None }, |a, b| if b.bytes < a.bytes { b } else { a })
     }
 
-    /// The buffer of each of a process's two live sessions, in MiB.
-    pub fn for_live_session(self) -> Option<u32> {
-        (self.bytes >= 4 * MIB).then(|| (self.bytes / 8 / MIB).clamp(1, 16) as u32)
+    pub fn bytes(self) -> u64 {
+        self.bytes
     }
 
-    /// A rundown takes only what it needs of its buffer: about 500 bytes for each method.
-    pub fn for_rundown(self) -> Option<u32> {
-        (self.bytes >= 16 * MIB).then(|| (self.bytes / 2 / MIB).min(512) as u32)
+    /// `None` if there is no room for any.
+    pub fn for_live_sessions(self) -> Option<Buffers> {
+        let share = |divisor: u64, most: u64| (self.bytes / divisor / MIB).clamp(1, most) as u32;
+        let buffers = Buffers {
+            events_mib: share(4, 256),
+            names_mib: share(16, 64),
+            requests_mib: share(16, 256),
+            counters_mib: share(64, 16),
+        };
+        (self.bytes >= 4 * MIB).then_some(buffers)
     }
+
+    /// In MiB. A rundown takes only what it needs of its buffer.
+    pub fn for_rundown(self) -> u32 {
+        (self.bytes / 2 / MIB).clamp(1, 512) as u32
+    }
+}
+
+/// The most that each of a process's sessions may hold.
+///
+/// A runtime hands a buffer out in blocks of 100 KB or more, one to each thread that writes, and takes no more memory
+/// than it hands out. So a large buffer is what lets hundreds of threads write, and costs a quiet process nothing.
+#[derive(Debug, Clone, Copy)]
+pub struct Buffers {
+    pub events_mib: u32,
+    pub names_mib: u32,
+    /// For the session of requests, and again for that of their steps.
+    pub requests_mib: u32,
+    pub counters_mib: u32,
 }
 
 /// The headroom under each limit of the process's cgroup and those above it.
@@ -122,7 +147,9 @@ mod tests {
 
     fn mib_under(layout: &Layout, files: &[(&str, String)]) -> Option<u64> {
         let folder = tempfile::tempdir().unwrap();
-        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        for (name, text) in files {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
         under_limit(&Root::of("self").unwrap(), folder.path(), layout).map(|headroom| headroom.bytes / MIB)
     }
 
@@ -149,11 +176,11 @@ mod tests {
     }
 
     #[test]
-    fn all_buffers_together_leave_a_quarter_of_the_headroom() {
-        for count in 1..3000 {
-            let headroom = FreeMemory { bytes: count * MIB, limit: None };
-            let taken = 2 * headroom.for_live_session().unwrap_or(0) + headroom.for_rundown().unwrap_or(0);
-            assert!(4 * u64::from(taken) <= 3 * count, "{count} MiB");
+    fn all_live_buffers_together_leave_half_of_the_room() {
+        for count in 16..3000 {
+            let buffers = FreeMemory { bytes: count * MIB, limit: None }.for_live_sessions().unwrap();
+            let taken = buffers.events_mib + buffers.names_mib + 2 * buffers.requests_mib + buffers.counters_mib;
+            assert!(2 * u64::from(taken) <= count, "{count} MiB");
         }
     }
 }

@@ -3,42 +3,40 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::command::{RuntimeCommand, StopReason};
+use super::step_budget::StepBudget;
 use super::thread_ids::ThreadIds;
-use super::{SILENCE, lock};
+use super::threads::{SILENCE, lock};
 use crate::dotnet::Hangup;
-use crate::model::Pid;
+use crate::model::{Pid, ProcessLabel, RuntimeProblem};
 
 /// However much a process goes on sending, a recording starts after this long.
 const LONGEST_ATTACH: Duration = Duration::from_secs(30);
 
 type Callback = Box<dyn FnOnce() + Send>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Phase {
-    Recording,
-    /// The recording is ending, and sessions are to be stopped in good order.
-    Stopping,
-    /// The process did not stop its sessions in time, and was hung up on.
-    Abandoned,
-    /// The process has exited or called exec.
-    Ended,
-}
-
+/// One process, as its threads and the recording see it.
 pub struct Link {
     pub pid: Pid,
     pub hangup: Arc<Hangup>,
     pub thread_ids: ThreadIds,
+    pub step_budget: Mutex<StepBudget>,
     begun: Instant,
     state: Mutex<State>,
     changed: Condvar,
 }
 
+/// The part of a link that changes.
 struct State {
     name: String,
-    phase: Phase,
+    stop_reason: Option<StopReason>,
+    /// Each with the time from which it is due. None is here twice.
+    commands: Vec<(Instant, RuntimeCommand)>,
     last_heard: Instant,
     last_unload: Option<Instant>,
     has_answered: bool,
+    has_meters: bool,
+    problems: Vec<RuntimeProblem>,
     is_settled: bool,
     is_held: bool,
     /// `None` once the sessions run, or have failed.
@@ -50,27 +48,36 @@ impl Link {
         let begun = Instant::now();
         let state = Mutex::new(State {
             name: String::new(),
-            phase: Phase::Recording,
+            stop_reason: None,
+            commands: Vec::new(),
             last_heard: begun,
             last_unload: None,
             has_answered: false,
+            has_meters: false,
+            problems: Vec::new(),
             is_settled: false,
             is_held: false,
             when_live: Some(Vec::new()),
         });
-        Link { pid, hangup: Arc::default(), thread_ids: ThreadIds::new(pid), begun, state, changed: Condvar::new() }
+        Link { pid, hangup: Arc::default(), thread_ids: ThreadIds::new(pid), step_budget: Mutex::new(StepBudget::new(begun)), begun, state, changed: Condvar::new() }
     }
 
     pub fn set_name(&self, name: &str) {
         lock(&self.state).name = name.to_owned();
     }
 
-    /// Such as `Shop (4120)`.
-    pub fn label(&self) -> String {
-        match lock(&self.state).name.as_str() {
-            "" => format!("process {}", self.pid),
-            name => format!("{name} ({})", self.pid),
+    pub fn label(&self) -> ProcessLabel {
+        ProcessLabel { pid: self.pid, name: lock(&self.state).name.clone() }
+    }
+
+    /// Remembers a problem, and returns whether this process has not had it before.
+    pub fn is_new_problem(&self, problem: &RuntimeProblem) -> bool {
+        let problems = &mut lock(&self.state).problems;
+        let is_new = !problems.contains(problem);
+        if is_new {
+            problems.push(problem.clone());
         }
+        is_new
     }
 
     pub fn age(&self) -> Duration {
@@ -80,7 +87,21 @@ impl Link {
     /// A whole reply or block has come. Single bytes do not count, or a slow drip would be waited for.
     pub fn heard(&self) {
         let mut state = lock(&self.state);
-        (state.last_heard, state.has_answered) = (Instant::now(), true);
+        state.last_heard = Instant::now();
+        state.has_answered = true;
+    }
+
+    pub fn has_answered(&self) -> bool {
+        lock(&self.state).has_answered
+    }
+
+    /// A Meter that stands in for EventCounters has announced an instrument.
+    pub fn heard_of_meter(&self) {
+        lock(&self.state).has_meters = true;
+    }
+
+    pub fn has_meters(&self) -> bool {
+        lock(&self.state).has_meters
     }
 
     pub fn silence(&self) -> Duration {
@@ -117,7 +138,9 @@ impl Link {
     /// Lets a runtime that is held go on, now or whenever it is reported.
     pub fn release(&self) {
         let waiting = lock(&self.state).when_live.take();
-        waiting.into_iter().flatten().for_each(|ready| ready());
+        for ready in waiting.unwrap_or_default() {
+            ready();
+        }
     }
 
     /// Returns whether this is news.
@@ -125,52 +148,93 @@ impl Link {
         !std::mem::replace(&mut lock(&self.state).is_settled, true)
     }
 
+    /// Whether its sessions run, or have failed.
+    pub fn has_started(&self) -> bool {
+        lock(&self.state).is_settled
+    }
+
+    /// Whether it has started, or is no longer waited for.
     pub fn is_settled(&self) -> bool {
         let state = lock(&self.state);
         state.is_settled || state.last_heard.elapsed() > SILENCE || self.age() > LONGEST_ATTACH
     }
 
-    pub fn phase(&self) -> Phase {
-        lock(&self.state).phase
+    /// `None` while the process is being recorded.
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        lock(&self.state).stop_reason
     }
 
-    pub fn stop(&self) {
-        let has_answered = {
-            let mut state = lock(&self.state);
-            state.last_heard = Instant::now();
-            state.has_answered
-        };
+    /// Whether the process can still be asked for something.
+    pub fn is_connected(&self) -> bool {
+        self.stop_reason() <= Some(StopReason::RecordingEnded)
+    }
+
+    pub fn end_recording(&self) {
+        lock(&self.state).last_heard = Instant::now();
         // A process that has never answered has no session to stop.
-        self.advance(if has_answered { Phase::Stopping } else { Phase::Abandoned });
+        self.stop(if self.has_answered() { StopReason::RecordingEnded } else { StopReason::NotAnswering });
     }
 
-    pub fn abandon(&self) {
-        self.advance(Phase::Abandoned);
-    }
-
-    pub fn end(&self) {
-        self.advance(Phase::Ended);
-    }
-
-    fn advance(&self, phase: Phase) {
+    pub fn stop(&self, reason: StopReason) {
         let mut state = lock(&self.state);
-        state.phase = state.phase.max(phase);
-        if phase > Phase::Stopping {
+        state.stop_reason = state.stop_reason.max(Some(reason));
+        if reason != StopReason::RecordingEnded {
             self.hangup.hang_up();
         }
         self.changed.notify_all();
+    }
+
+    pub fn send(&self, command: RuntimeCommand) {
+        self.send_after(Duration::ZERO, command);
+    }
+
+    /// Replaces the same command, if that is waiting.
+    pub fn send_after(&self, delay: Duration, command: RuntimeCommand) {
+        let mut state = lock(&self.state);
+        state.commands.retain(|&(_, waiting)| waiting != command);
+        state.commands.push((Instant::now() + delay, command));
+        state.commands.sort_by_key(|&(due, _)| due);
+        self.changed.notify_all();
+    }
+
+    /// Waits until a command is due.
+    pub fn next_command(&self) -> RuntimeCommand {
+        let mut state = lock(&self.state);
+        loop {
+            if let Some(reason) = state.stop_reason {
+                return RuntimeCommand::Stop(reason);
+            }
+            let left = state.commands.first().map(|(due, _)| due.saturating_duration_since(Instant::now()));
+            state = match left {
+                Some(Duration::ZERO) => return state.commands.remove(0).1,
+                Some(left) => self.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0,
+                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+            };
+        }
     }
 
     /// Sleeps until the recording or the process ends, `limit` has passed, or the runtime turns out to be held.
     pub fn pause(&self, limit: Duration) {
         let state = lock(&self.state);
         let was_held = state.is_held;
-        let is_same = |state: &mut State| state.phase == Phase::Recording && state.is_held == was_held;
+        let is_same = |state: &mut State| state.stop_reason.is_none() && state.is_held == was_held;
         drop(self.changed.wait_timeout_while(state, limit, is_same));
     }
+}
 
-    pub fn wait_while_recording(&self) {
-        let state = self.changed.wait_while(lock(&self.state), |state| state.phase == Phase::Recording);
-        drop(state.unwrap_or_else(PoisonError::into_inner));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_come_when_due_and_a_stop_overtakes_them() {
+        let link = Link::new(Pid(1));
+        link.send_after(Duration::from_secs(3600), RuntimeCommand::Follow);
+        link.send(RuntimeCommand::Rundown);
+        assert_eq!(link.next_command(), RuntimeCommand::Rundown);
+        link.send(RuntimeCommand::JoinMeters);
+        link.stop(StopReason::Executed);
+        link.stop(StopReason::RecordingEnded);
+        assert_eq!(link.next_command(), RuntimeCommand::Stop(StopReason::Executed));
     }
 }

@@ -4,17 +4,26 @@
 //! garbage delays no other. Only this module watches the clock, and it measures silence.
 
 mod attach;
+mod command;
 pub mod counters;
 mod free_memory;
 mod link;
+mod meters;
+mod options;
 mod resume_timer;
 mod route;
 mod router;
 mod rundown;
+mod rundown_cost;
+mod rundown_gate;
+mod sessions;
+mod shared;
+mod step_budget;
 mod stream;
-mod summary;
 mod survey;
 mod thread_ids;
+mod threads;
+mod totals;
 mod user_events;
 
 use std::sync::Arc;
@@ -23,65 +32,44 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+pub use self::command::StopReason;
+pub use self::free_memory::FreeMemory;
+use self::link::Link;
+pub use self::options::{Rundown, RuntimeOptions};
+use self::resume_timer::ResumeTimer;
+pub use self::route::{Route, Transport};
+use self::shared::Shared;
+pub use self::survey::{SurveyedRuntime, runtimes_named, survey};
+use self::threads::{SILENCE, thread};
+use self::user_events::RingReader;
 use super::inbox::Inbox;
-use crate::dotnet::Provider;
-use crate::model::{Pid, Tid};
-use crate::record::{Record, RecordKind, RuntimeChange};
-use crate::sys::clock;
-use link::Link;
-use resume_timer::ResumeTimer;
-pub use route::{Route, Transport};
-use router::Router;
-pub use rundown::Rundown;
-use summary::AttachTotals;
-pub use summary::RuntimeSummary;
-pub use survey::{SurveyedRuntime, survey};
-use user_events::RingReader;
+use crate::model::{Cause, Missing, Note, Pid, RuntimeNote, Tid};
+use crate::record::RuntimeChange;
 
-/// A process that has said nothing for this long is not waited for.
-const SILENCE: Duration = Duration::from_secs(2);
 /// However much a process goes on sending, stopping takes no longer than this.
 const LONGEST_STOP: Duration = Duration::from_secs(10);
 /// The time that threads get to post what they have read, once their sockets are closed.
 const FINAL_READ_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub struct RuntimeOptions {
-    pub providers: Vec<Provider>,
-    pub transport: Transport,
-    pub rundown: Rundown,
-    /// For each CPU.
-    pub event_buffer_bytes: usize,
-}
-
-/// What the threads of all processes share.
-struct Shared {
-    plan: Router,
-    rundown: Rundown,
-    rundown_gate: rundown::Gate,
-    inbox: Inbox,
-    tally: Arc<AttachTotals>,
-}
-
+/// The .NET processes of one recording.
 pub struct Runtimes {
     shared: Arc<Shared>,
     living: FxHashMap<Pid, Arc<Link>>,
     /// Also of processes that have ended, while their streams are being read.
     workers: Vec<(Arc<Link>, JoinHandle<()>)>,
-    drain: Option<RingReader>,
+    ring_reader: Option<RingReader>,
     resume_timer: ResumeTimer,
 }
 
 impl Runtimes {
     /// Fails if user_events is insisted on and this host cannot give it.
     pub fn start(options: RuntimeOptions, inbox: Inbox) -> anyhow::Result<Runtimes> {
-        let tally = Arc::new(AttachTotals::default());
-        let (plan, drain) = Router::prepare(&options, &inbox, &tally)?;
-        let shared = Shared { plan, rundown: options.rundown, rundown_gate: Default::default(), inbox, tally };
+        let (shared, ring_reader) = Shared::new(options, inbox)?;
         Ok(Runtimes {
             shared: Arc::new(shared),
             living: FxHashMap::default(),
             workers: Vec::new(),
-            drain,
+            ring_reader,
             resume_timer: ResumeTimer::new(),
         })
     }
@@ -103,21 +91,21 @@ impl Runtimes {
         }
     }
 
-    /// The process has exited or called exec. What it has sent is still read.
-    pub fn process_ended(&mut self, pid: Pid) {
+    /// What the process has sent is still read.
+    pub fn process_ended(&mut self, pid: Pid, reason: StopReason) {
         if let Some(link) = self.living.remove(&pid) {
-            link.end();
-            self.shared.plan.process_ended(pid);
+            link.stop(reason);
+            self.shared.router.process_ended(pid);
             self.workers.retain(|(_, worker)| !worker.is_finished());
         }
     }
 
     pub fn expects_events(&self) -> bool {
-        !self.living.is_empty() && !self.shared.plan.providers().is_empty()
+        !self.living.is_empty() && !self.shared.router.providers().is_empty()
     }
 
     /// Shows that we are running. Call it at least once a second.
-    pub fn keep_vigil(&mut self) {
+    pub fn show_alive(&mut self) {
         self.resume_timer.renew(!self.living.is_empty());
     }
 
@@ -126,33 +114,46 @@ impl Runtimes {
         self.living.values().all(|link| link.is_settled())
     }
 
-    /// Ends every session. All records have been posted when this returns.
-    pub fn stop(mut self, give_up: &dyn Fn() -> bool) -> RuntimeSummary {
-        self.living.values().for_each(|link| link.stop());
+    /// The notes that the user must see at once, since they come before a risk is taken.
+    pub fn take_warnings(&self) -> Vec<Note> {
+        self.shared.totals.take_warnings()
+    }
+
+    /// Ends every session. All records and notes have been posted when this returns.
+    ///
+    /// Returns a line such as "2 processes over user_events, 1 over its socket (.NET 8)", empty if there were none.
+    pub fn stop(mut self, give_up: &dyn Fn() -> bool) -> String {
+        for link in self.living.values() {
+            link.end_recording();
+        }
         let all_are_silent = |runtimes: &Runtimes| runtimes.workers.iter().all(|(link, _)| link.silence() > SILENCE);
         let mut has_given_up = false;
         self.wait_for_workers(LONGEST_STOP, |runtimes| {
             has_given_up = give_up();
             has_given_up || all_are_silent(runtimes)
         });
-        self.workers.iter().for_each(|(link, _)| link.abandon());
-        self.wait_for_workers(FINAL_READ_TIMEOUT, |_| false);
-        if let Some(drain) = self.drain.take() {
-            drain.finish();
+        for (link, _) in &self.workers {
+            link.stop(StopReason::NotAnswering);
         }
-        let mut summary = self.shared.tally.summary(self.shared.plan.providers());
-        summary.notes.extend(has_given_up.then(|| "a second signal cut the wait for the runtimes short".to_owned()));
-        summary.notes.extend(self.resume_timer.has_expired.then(|| {
-            let seconds = resume_timer::LONGEST_PAUSE.as_secs();
-            format!("ucollect was held up; if stopped, it continues within {seconds} s, as runtimes wait for it")
-        }));
-        summary
+        self.wait_for_workers(FINAL_READ_TIMEOUT, |_| false);
+        if let Some(ring_reader) = self.ring_reader.take() {
+            ring_reader.finish();
+        }
+        let totals = &self.shared.totals;
+        totals.post_closing_notes(self.shared.router.providers());
+        if has_given_up {
+            totals.post(RuntimeNote::StopCutShort);
+        }
+        if self.resume_timer.has_expired {
+            totals.post(RuntimeNote::HeldUp { seconds: resume_timer::LONGEST_PAUSE.as_secs() });
+        }
+        totals.transports()
     }
 
     fn wait_for_workers(&mut self, limit: Duration, mut is_hopeless: impl FnMut(&Runtimes) -> bool) {
         let deadline = Instant::now() + limit;
         loop {
-            self.keep_vigil();
+            self.show_alive();
             self.workers.retain(|(_, worker)| !worker.is_finished());
             if self.workers.is_empty() || is_hopeless(self) || Instant::now() > deadline {
                 return;
@@ -166,13 +167,12 @@ impl Runtimes {
         self.living.entry(pid).or_insert_with(|| {
             let link = Arc::new(Link::new(pid));
             self.shared.post(pid, RuntimeChange::Attaching);
-            let (shared, own_link) = (self.shared.clone(), link.clone());
+            let shared = self.shared.clone();
+            let own_link = link.clone();
             match thread("ucollect-attach").spawn(move || attach::run(&shared, &own_link)) {
                 Ok(worker) => self.workers.push((link.clone(), worker)),
                 Err(error) => {
-                    self.shared
-                        .tally
-                        .note(&link, format!("no method names or events, as no thread could start: {error}"));
+                    self.shared.totals.miss(&link, Missing::NamesAndEvents, Cause::NoThread(error.to_string()));
                     attach::settle(&self.shared, &link);
                 }
             }
@@ -184,20 +184,8 @@ impl Runtimes {
 /// Lets go of every process when a recording fails.
 impl Drop for Runtimes {
     fn drop(&mut self) {
-        self.living.values().for_each(|link| link.abandon());
+        for link in self.living.values() {
+            link.stop(StopReason::NotAnswering);
+        }
     }
-}
-
-impl Shared {
-    fn post(&self, pid: Pid, change: RuntimeChange) {
-        self.inbox.post(&mut vec![Record::about(pid, clock::now(), RecordKind::Runtime(change))]);
-    }
-}
-
-fn thread(name: &str) -> std::thread::Builder {
-    std::thread::Builder::new().name(name.to_owned()).stack_size(512 << 10)
-}
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -12,6 +12,7 @@ use nix::time::ClockId;
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(6);
 const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
 
+/// A timer that sends us SIGCONT unless it is put off in time.
 pub struct ResumeTimer {
     /// Absent where the kernel refuses one.
     timer: Option<Timer>,

@@ -15,6 +15,7 @@ pub enum Transport {
     Socket,
 }
 
+/// The way that one process's events take.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {
     UserEvents,

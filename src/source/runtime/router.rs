@@ -5,21 +5,29 @@ use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
 
-use super::RuntimeOptions;
+use super::options::RuntimeOptions;
 use super::route::{Route, Transport};
-use super::summary::AttachTotals;
+use super::totals::AttachTotals;
 use super::user_events::{RingReader, UserEvents};
 use crate::dotnet::ipc::{IpcError, ProcessInfo};
 use crate::dotnet::user_event::{has_large_events, needs_a_stream};
-use crate::dotnet::{Client, Provider, Session};
+use crate::dotnet::{Client, Provider, Session, request_providers};
 use crate::model::Pid;
 use crate::source::inbox::Inbox;
 use crate::sys::tracefs::Tracefs;
 use crate::sys::user_events::{probe, require_kernel_support, warnings_are_fatal};
 
+/// The providers of a recording, by the session that carries them.
 pub struct Router {
     providers: Vec<Provider>,
-    transport: Transport,
+    /// All but those of requests and Meters, which have sessions of their own, without stacks.
+    general: Vec<Provider>,
+    /// The starts and ends of requests.
+    pub requests: Option<Provider>,
+    pub meters: Option<Provider>,
+    /// The EventSources that are asked only where no Meter has their counters.
+    pub spare_sources: Vec<Provider>,
+    insists: bool,
     /// The error is why no process gets user_events.
     user_events: Result<UserEvents, String>,
     /// The providers that are streamed even from a process that has user_events.
@@ -30,26 +38,35 @@ impl Router {
     pub fn prepare(
         options: &RuntimeOptions,
         inbox: &Inbox,
-        tally: &Arc<AttachTotals>,
+        totals: &Arc<AttachTotals>,
     ) -> anyhow::Result<(Router, Option<RingReader>)> {
-        let (providers, transport) = (options.providers.clone(), options.transport);
-        let insists = transport == Transport::UserEvents;
+        let transport = options.transport;
+        let counters = &options.selection.counters;
+        let providers = options.selection.providers.clone();
+        let mut general = providers.clone();
+        let starts_and_ends = request_providers::starts_and_ends();
+        let requests = general.extract_if(.., |provider| *provider == starts_and_ends).next();
+        let meters = general.extract_if(.., |provider| provider.meter_client_id().is_some()).next();
+        let superseded = counters.superseded_sources(u32::MAX);
+        let spare_sources = general.extract_if(.., |provider| superseded.contains(provider)).collect();
+
+        let insists = transport == Transport::UserEvents && !general.is_empty();
         if let Some(provider) = providers.iter().find(|provider| insists && needs_a_stream(provider)) {
             bail!("user_events cannot carry the provider '{}'\nfix: leave out --transport", provider.name);
         }
         let has_wildcard = providers.iter().any(|provider| provider.name == "*");
         let is_streamed = |it: &Provider| has_wildcard || needs_a_stream(it) || !insists && has_large_events(it);
-        let (always_streamed, written): (Vec<_>, Vec<_>) = providers.iter().cloned().partition(is_streamed);
+        let (always_streamed, written): (Vec<_>, Vec<_>) = general.iter().cloned().partition(is_streamed);
 
         let opened = match transport {
             Transport::Socket => Err(anyhow!("as --transport asks")),
-            Transport::Auto if written.is_empty() => Err(anyhow!("events too large for user_events")),
+            _ if written.is_empty() => Err(anyhow!("events too large for user_events")),
             _ => open_tracefs().and_then(|tracefs| {
-                Ok(UserEvents::open(tracefs, &written, options.event_buffer_bytes, inbox.clone(), tally.clone())?)
+                Ok(UserEvents::open(tracefs, &written, options.event_buffer_bytes, inbox.clone(), totals.clone())?)
             }),
         };
-        let (user_events, drain) = match opened {
-            Ok((user_events, drain)) => (Ok(user_events), Some(drain)),
+        let (user_events, ring_reader) = match opened {
+            Ok((user_events, ring_reader)) => (Ok(user_events), Some(ring_reader)),
             Err(error) if insists => {
                 bail!(
                     "--transport user-events is not possible: {error}; or leave the flag out, and events arrive over sockets"
@@ -57,7 +74,7 @@ impl Router {
             }
             Err(error) => (Err(cause_of(&error)), None),
         };
-        Ok((Router { providers, transport, user_events, always_streamed }, drain))
+        Ok((Router { providers, general, requests, meters, spare_sources, insists, user_events, always_streamed }, ring_reader))
     }
 
     pub fn providers(&self) -> &[Provider] {
@@ -65,7 +82,7 @@ impl Router {
     }
 
     pub fn insists_on_user_events(&self) -> bool {
-        self.transport == Transport::UserEvents
+        self.insists
     }
 
     pub fn route_for(&self, info: &ProcessInfo) -> Route {
@@ -74,7 +91,7 @@ impl Router {
     }
 
     pub fn streamed_on(&self, route: &Route) -> &[Provider] {
-        if *route == Route::UserEvents { &self.always_streamed } else { &self.providers }
+        if *route == Route::UserEvents { &self.always_streamed } else { &self.general }
     }
 
     pub fn start_user_events(&self, client: &Client, pid: Pid) -> Result<Session, IpcError> {
@@ -82,7 +99,9 @@ impl Router {
     }
 
     pub fn process_ended(&self, pid: Pid) {
-        self.user_events.iter().for_each(|user_events| user_events.process_ended(pid));
+        if let Ok(user_events) = &self.user_events {
+            user_events.process_ended(pid);
+        }
     }
 }
 

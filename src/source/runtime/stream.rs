@@ -4,20 +4,26 @@
 //! were asked for, and of the past.
 
 use std::io::BufReader;
+use std::time::{Duration, Instant};
 
-use super::Shared;
-use super::link::{Link, Phase};
+use super::command::{RuntimeCommand, StopReason};
+use super::link::Link;
+use super::meters::MeterWatch;
+use super::shared::Shared;
+use super::threads::lock;
 use crate::dotnet::code_events::{CodeEvent, announces_exit};
+use crate::dotnet::request_events::{RequestEvent, step_payload};
 use crate::dotnet::user_event::CLR_EVENTS_WITH_STACKS;
-use crate::dotnet::{CLR_PROVIDER, Provider, Session, metrics_complaint};
-use crate::model::{EventSchema, Loss, Tid, Timestamp};
+use crate::dotnet::{CLR_PROVIDER, Provider, Session};
+use crate::model::{Cause, EventSchema, Loss, Missing, RuntimeProblem, Tid, Timestamp};
+use crate::nettrace::payload;
 use crate::nettrace::reader::{self, Block, ReadError, Reader};
 use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, is_reserved_provider};
 use crate::record::{Event, RawStack, Record, RecordKind, RuntimeChange, UserStack};
 use crate::sys::clock;
 
 /// Older samples have been written.
-const LONGEST_DOUBT: std::time::Duration = std::time::Duration::from_secs(1);
+const LONGEST_DOUBT: Duration = Duration::from_secs(1);
 /// A runtime walks no more frames than this.
 const STACK_LIMIT: usize = 100;
 /// The most that the Linux kernel is built for.
@@ -27,13 +33,30 @@ const MADE_UP_BASE: u32 = 1_000_000_000;
 /// ThreadCreated and ThreadTerminated, the only events of the brief threads that serve our own sessions.
 const THREAD_LIFE_EVENTS: [u32; 2] = [85, 86];
 
+/// What a session is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
-    Events,
     Names,
     Rundown,
+    Events,
+    /// The starts and ends of requests.
+    Requests,
+    /// What happens to the tasks of requests.
+    Steps,
+    Counters,
 }
 
+impl Content {
+    pub fn has_stacks(self) -> bool {
+        matches!(self, Content::Events | Content::Steps)
+    }
+
+    fn is_about_code(self) -> bool {
+        matches!(self, Content::Names | Content::Rundown)
+    }
+}
+
+/// How a stream ended.
 #[derive(Default)]
 pub struct Outcome {
     /// How many events did not fit in the runtime's buffer.
@@ -45,37 +68,39 @@ pub struct Outcome {
 }
 
 /// Reads a live session to its end, and notes whatever is missing from it.
-pub fn read_live(session: &Session, content: Content, shared: &Shared, link: &Link) {
-    let Outcome { lost, error, has_begun, has_made_up_ids } = read(session, content, shared, link);
-    let note = |text: &str| shared.tally.note(link, text.to_owned());
+pub fn read_live(session: &Session, content: Content, providers: &[Provider], shared: &Shared, link: &Link) {
+    let Outcome { lost, error, has_begun, has_made_up_ids } = read(session, content, providers, shared, link);
+    let miss = |missing, cause| shared.totals.miss(link, missing, cause);
     match error {
         None => {}
-        Some(ReadError::Truncated { .. } | ReadError::Io(_)) => match link.phase() {
+        Some(ReadError::Truncated { .. } | ReadError::Io(_)) => match link.stop_reason() {
             _ if content == Content::Names || !has_begun => {}
-            Phase::Abandoned => {
-                note("its last events may be missing, uncounted, as it did not answer when the recording ended")
-            }
-            _ => note("its last 100 ms of events may be missing, uncounted, as it ended without sending them"),
+            Some(StopReason::NoLongerTarget) => {}
+            Some(StopReason::NotAnswering) => miss(Missing::LastEvents, Cause::SilentAtEnd),
+            _ => miss(Missing::LastFlush, Cause::EndedEarly),
         },
-        Some(_) => note("later method names or events are missing, uncounted, as it sent a damaged stream"),
+        Some(_) => miss(Missing::LaterEvents, Cause::DamagedStream),
     }
     if content == Content::Names && lost > 0 {
-        note("some method names are missing, as its runtime's buffer was full");
+        miss(Missing::SomeNames, Cause::BufferFull);
     }
     if has_made_up_ids {
-        note("threads that ended before their ids on the host were known have ids above 1000000000");
+        shared.totals.note(link, RuntimeProblem::MadeUpThreadIds);
     }
 }
 
-pub fn read(session: &Session, content: Content, shared: &Shared, link: &Link) -> Outcome {
-    let clock_offset = clock::monotonic_offset(link.pid);
+/// `providers` are those that the session asked for.
+pub fn read(session: &Session, content: Content, providers: &[Provider], shared: &Shared, link: &Link) -> Outcome {
     let mut stream = Stream {
         content,
+        providers,
         shared,
         link,
-        clock_offset,
-        wanted: Vec::new(),
+        clock_offset: clock::monotonic_offset(link.pid),
+        handlings: Vec::new(),
+        meters: MeterWatch::new(providers),
         is_exiting: false,
+        records: Vec::new(),
         outcome: Outcome::default(),
     };
     let error = stream.pump(session).err();
@@ -85,15 +110,28 @@ pub fn read(session: &Session, content: Content, shared: &Shared, link: &Link) -
     Outcome { error, ..stream.outcome }
 }
 
+/// What becomes of the events of one type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Handling {
+    Drop,
+    Keep,
+    KeepWithStack,
+}
+
+/// A session's stream, as far as it has been read.
 struct Stream<'a> {
     content: Content,
+    providers: &'a [Provider],
     shared: &'a Shared,
     link: &'a Link,
     /// What the target's time namespace adds to its clock.
     clock_offset: i64,
-    /// By schema index: whether its events were asked for, once that is known.
-    wanted: Vec<Option<bool>>,
+    /// By schema index, once the first such event has come.
+    handlings: Vec<Option<Handling>>,
+    meters: MeterWatch,
     is_exiting: bool,
+    /// Those of the block in hand.
+    records: Vec<Record>,
     outcome: Outcome,
 }
 
@@ -101,22 +139,32 @@ impl Stream<'_> {
     fn pump(&mut self, session: &Session) -> Result<(), ReadError> {
         let mut reader = Reader::new(BufReader::new(session))?;
         self.outcome.has_begun = true;
-        let (mut records, mut last_event) = (Vec::new(), Timestamp(0));
+        let mut last_event = Timestamp(0);
         loop {
-            let block = reader.read_block(|event| records.extend(self.record(event)));
+            let mut events = 0;
+            let block = reader.read_block(|event| {
+                events += 1;
+                self.take(event);
+            });
             let now = clock::now();
-            records.iter_mut().for_each(|record| record.time = record.time.min(now));
-            last_event = records.iter().map(|record| record.time).fold(last_event, Timestamp::max);
-            let newly_lost = reader.lost_events() - std::mem::replace(&mut self.outcome.lost, reader.lost_events());
-            if self.content == Content::Events && newly_lost > 0 {
-                records.push(Record::about(self.link.pid, now, RecordKind::Lost(Loss::RuntimeBufferFull, newly_lost)));
+            for record in &mut self.records {
+                record.time = record.time.min(now);
+                last_event = last_event.max(record.time);
             }
-            if self.content == Content::Names && block.is_err() && self.link.phase() != Phase::Abandoned {
+            let newly_lost = reader.lost_events() - self.outcome.lost;
+            self.outcome.lost = reader.lost_events();
+            if newly_lost > 0 && !self.content.is_about_code() {
+                self.add(now, RecordKind::Lost(Loss::RuntimeBufferFull, newly_lost));
+            }
+            let was_hung_up_on = self.link.stop_reason() == Some(StopReason::NotAnswering);
+            if self.content == Content::Names && block.is_err() && !was_hung_up_on {
                 // All that it did after its last event is unknown.
-                let time = last_event.max(now - LONGEST_DOUBT);
-                records.push(Record::about(self.link.pid, time, RecordKind::Runtime(RuntimeChange::StreamCut)));
+                self.add(last_event.max(now - LONGEST_DOUBT), RecordKind::Runtime(RuntimeChange::StreamCut));
             }
-            self.shared.inbox.post(&mut records);
+            if self.content == Content::Steps && lock(&self.link.step_budget).spend(events, Instant::now()) {
+                self.link.send(RuntimeCommand::StopFollowing);
+            }
+            self.shared.inbox.post(&mut self.records);
             let block = block?;
             self.link.heard();
             if block == Block::End {
@@ -125,33 +173,53 @@ impl Stream<'_> {
         }
     }
 
-    fn record(&mut self, event: &reader::Event<'_>) -> Option<Record> {
+    fn add(&mut self, time: Timestamp, body: RecordKind) {
+        self.records.push(Record::about(self.link.pid, time, body));
+    }
+
+    fn take(&mut self, event: &reader::Event<'_>) {
         let time = Timestamp(event.ticks.wrapping_add_signed(self.clock_offset.wrapping_neg()));
-        let about_code = |time| Some(Record::about(self.link.pid, time, RecordKind::Runtime(code_change(event)?)));
         match self.content {
-            Content::Names => {
-                self.is_exiting |= announces_exit(event.schema, event.payload);
-                let record = about_code(time)?;
-                if let RecordKind::Runtime(RuntimeChange::ModuleUnloaded { .. }) = record.body {
-                    if self.is_exiting {
-                        return None;
-                    }
-                    self.link.heard_of_unload();
+            Content::Names => self.take_code_change(event, time),
+            Content::Rundown => {
+                if let Some(change) = code_change(event) {
+                    self.add(Timestamp(0), RecordKind::Runtime(change));
                 }
-                Some(record)
             }
-            Content::Rundown => about_code(Timestamp(0)),
-            Content::Events => self.is_wanted(event).then(|| {
-                let (schema, payload, activity) = (event.schema.clone(), event.payload.to_vec(), event.activity);
-                Record {
-                    time,
-                    pid: self.link.pid,
-                    tid: self.thread_of(event, time),
-                    cpu: if event.cpu < MAX_CPUS { event.cpu } else { 0 },
-                    body: RecordKind::Event(Box::new(Event { schema, payload, activity, stack: stack(event) })),
-                }
-            }),
+            _ => self.take_event(event, time),
         }
+    }
+
+    fn take_code_change(&mut self, event: &reader::Event<'_>, time: Timestamp) {
+        self.is_exiting |= announces_exit(event.schema, event.payload);
+        let Some(change) = code_change(event) else { return };
+        if let RuntimeChange::ModuleUnloaded { .. } = change {
+            // An exiting runtime announces the end of every module, and goes on running their code.
+            if self.is_exiting {
+                return;
+            }
+            self.link.heard_of_unload();
+        }
+        self.add(time, RecordKind::Runtime(change));
+    }
+
+    fn take_event(&mut self, event: &reader::Event<'_>, time: Timestamp) {
+        let handling = self.handling(event);
+        let payload = match self.content {
+            _ if handling == Handling::Drop => None,
+            Content::Steps => step_payload(event.schema, event.payload),
+            _ => Some(payload::conformed(&event.schema.fields, event.payload)),
+        };
+        let Some(payload) = payload else { return };
+        let pid = self.link.pid;
+        let tid = self.thread_of(event, time);
+        let cpu = if event.cpu < MAX_CPUS { event.cpu } else { 0 };
+        let record = |event| Record { time, pid, tid, cpu, body: RecordKind::Event(Box::new(event)) };
+        if self.content == Content::Counters {
+            self.records.extend(self.meters.observe(event, self.shared, self.link).into_iter().map(record));
+        }
+        let stack = if handling == Handling::KeepWithStack { stack(event) } else { RawStack::default() };
+        self.records.push(record(Event { schema: event.schema.clone(), payload, activity: event.activity, stack }));
     }
 
     fn thread_of(&mut self, event: &reader::Event<'_>, time: Timestamp) -> Tid {
@@ -162,16 +230,21 @@ impl Stream<'_> {
         })
     }
 
-    fn is_wanted(&mut self, event: &reader::Event<'_>) -> bool {
-        if self.wanted.len() <= event.schema_index {
-            self.wanted.resize(event.schema_index + 1, None);
+    fn handling(&mut self, event: &reader::Event<'_>) -> Handling {
+        if self.handlings.len() <= event.schema_index {
+            self.handlings.resize(event.schema_index + 1, None);
         }
-        *self.wanted[event.schema_index].get_or_insert_with(|| {
-            if let Some(complaint) = metrics_complaint(event.schema) {
-                self.shared.tally.note(self.link, complaint.to_owned());
-            }
-            let asked_by = asked_by(self.shared.plan.providers(), event.schema);
-            asked_by.inspect(|provider| self.shared.tally.saw_event_of(&provider.name)).is_some()
+        *self.handlings[event.schema_index].get_or_insert_with(|| {
+            let schema = event.schema;
+            let Some(provider) = asked_by(self.providers, schema) else { return Handling::Drop };
+            self.shared.totals.saw_event_of(&provider.name);
+            // These are the stacks that user_events would have, so that the two transports give the same trace.
+            let takes_stack = match self.content {
+                Content::Steps => RequestEvent::needs_stack(schema),
+                Content::Events => schema.provider != CLR_PROVIDER || CLR_EVENTS_WITH_STACKS.contains(&schema.id),
+                _ => false,
+            };
+            if takes_stack { Handling::KeepWithStack } else { Handling::Keep }
         })
     }
 }
@@ -196,10 +269,8 @@ fn code_change(event: &reader::Event<'_>) -> Option<RuntimeChange> {
     })
 }
 
-/// Keeps the stacks that user_events would have, so that the two transports give the same trace.
 fn stack(event: &reader::Event<'_>) -> RawStack {
-    let takes_stack = event.schema.provider != CLR_PROVIDER || CLR_EVENTS_WITH_STACKS.contains(&event.schema.id);
-    if !takes_stack || event.stack.is_empty() {
+    if event.stack.is_empty() {
         return RawStack::default();
     }
     let addresses = event.stack[..event.stack.len().min(STACK_LIMIT)].to_vec();

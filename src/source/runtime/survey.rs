@@ -8,12 +8,13 @@ use procfs::process::Process;
 
 use super::route::Route;
 use super::router::host_obstacle;
-use super::{SILENCE, thread};
+use super::threads::{SILENCE, thread};
 use crate::dotnet::ipc::ProcessInfo;
 use crate::dotnet::{self, Client, Endpoint, Hangup, Unreachable};
 use crate::model::Pid;
 use crate::source::tracker::proc;
 
+/// A .NET process that a survey found.
 #[derive(Debug)]
 pub struct SurveyedRuntime {
     pub pid: Pid,
@@ -32,7 +33,9 @@ pub fn survey() -> Vec<SurveyedRuntime> {
     let mut found = Vec::new();
     for pid in proc::all_pids() {
         let Some(version) = signs_of_a_runtime(pid) else { continue };
-        let (position, sender, hangup) = (found.len(), sender.clone(), hangup.clone());
+        let position = found.len();
+        let sender = sender.clone();
+        let hangup = hangup.clone();
         let asking = thread("ucollect-survey").spawn(move || sender.send((position, ask(pid, hangup))));
         let reason = asking.map_or_else(|error| Unreachable::Failed(error.to_string()), |_| Unreachable::NotAnswering);
         found.push(SurveyedRuntime { pid, name: process_name(pid), version, route: Err(reason.to_string()) });
@@ -59,6 +62,17 @@ pub fn survey() -> Vec<SurveyedRuntime> {
     found
 }
 
+/// The .NET processes that run this entry assembly or program, which may be given as a file. None is asked.
+pub fn runtimes_named(typed: &str) -> Vec<Pid> {
+    let file_name = typed.trim().rsplit('/').next().unwrap_or_default().to_lowercase();
+    let stem = file_name.strip_suffix(".dll").or(file_name.strip_suffix(".exe")).unwrap_or(&file_name);
+    let is_named = |pid: Pid| {
+        let names = [Some(process_name(pid)), proc::thread_name(pid.main_thread())];
+        names.into_iter().flatten().any(|name| name.to_lowercase() == stem)
+    };
+    proc::all_pids().into_iter().filter(|&pid| is_named(pid) && signs_of_a_runtime(pid).is_some()).collect()
+}
+
 fn ask(pid: Pid, hangup: Arc<Hangup>) -> Result<ProcessInfo, String> {
     let found = Endpoint::find(pid).map_err(|reason| reason.to_string())?;
     Ok(Client::greet(found, hangup).map_err(|error| error.to_string())?.info().clone())
@@ -79,6 +93,11 @@ pub fn signs_of_a_runtime(pid: Pid) -> Option<String> {
     let threads = proc::threads(pid);
     let is_named = threads.iter().any(|(_, name)| dotnet::looks_like_dotnet_thread(name));
     (is_mapped || is_named || threads.len() > 1 && Endpoint::is_advertised(pid)).then(String::new)
+}
+
+/// A runtime that is still starting does not know its entry assembly.
+pub fn entry_assembly(pid: Pid, info: &ProcessInfo) -> String {
+    if info.entry_assembly.is_empty() { process_name(pid) } else { info.entry_assembly.clone() }
 }
 
 /// The name of a process's entry assembly by its command line, or else that of its program.

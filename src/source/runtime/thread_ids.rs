@@ -4,7 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lock;
+use super::threads::lock;
 use crate::dotnet::innermost_id;
 use crate::model::{Pid, Tid, Timestamp};
 use crate::sys::clock;
@@ -12,12 +12,14 @@ use crate::sys::clock;
 /// When this many threads have been learnt, those of the batch before are forgotten.
 const BATCH: usize = 32 << 10;
 
+/// The ids on the host of one process's threads.
 pub struct ThreadIds {
     pid: Pid,
     /// `None` inside if the process shares our namespace.
     table: OnceLock<Option<Mutex<Table>>>,
 }
 
+/// By the id that a thread has in its own namespace.
 #[derive(Default)]
 struct Table {
     recent: FxHashMap<u32, Tid>,
@@ -75,7 +77,9 @@ impl ThreadIds {
         lock(table).scanned_at = clock::now();
         let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
         let tids = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok().map(Tid));
-        tids.filter(|tid| !lock(table).known.contains(tid)).for_each(|tid| self.learn(tid));
+        for tid in tids.filter(|tid| !lock(table).known.contains(tid)) {
+            self.learn(tid);
+        }
     }
 }
 

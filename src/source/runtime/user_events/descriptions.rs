@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 
 use rustc_hash::FxHashMap;
 
-use super::super::summary::AttachTotals;
+use super::super::totals::AttachTotals;
 use crate::dotnet::CLR_PROVIDER;
 use crate::dotnet::code_events::method_event_version;
 use crate::dotnet::user_event::{UserEvent, usual_clr_event_version};
@@ -19,6 +19,7 @@ const BYTES_PER_KIND: usize = 256;
 /// How often the rings are read before an ended process can have no record left in them, or waiting.
 const ROUNDS_AFTER_END: u32 = 4;
 
+/// What the threads that attach tell the one that reads the rings.
 pub enum Notice {
     SessionStarts(Pid),
     ProcessEnded(Pid),
@@ -33,14 +34,16 @@ pub struct Kind {
     version: Option<u8>,
 }
 
+/// The kinds of event of every process that has a session.
 pub struct Descriptions {
     /// By tracepoint.
     providers: FxHashMap<u16, String>,
     processes: FxHashMap<Pid, Described>,
     notices: Receiver<Notice>,
-    tally: Arc<AttachTotals>,
+    totals: Arc<AttachTotals>,
 }
 
+/// What one process has described.
 #[derive(Default)]
 struct Described {
     schemas: FxHashMap<Kind, Arc<EventSchema>>,
@@ -49,8 +52,8 @@ struct Described {
 }
 
 impl Descriptions {
-    pub fn new(providers: Vec<(u16, String)>, notices: Receiver<Notice>, tally: Arc<AttachTotals>) -> Descriptions {
-        Descriptions { providers: providers.into_iter().collect(), processes: FxHashMap::default(), notices, tally }
+    pub fn new(providers: Vec<(u16, String)>, notices: Receiver<Notice>, totals: Arc<AttachTotals>) -> Descriptions {
+        Descriptions { providers: providers.into_iter().collect(), processes: FxHashMap::default(), notices, totals }
     }
 
     /// Takes note of an event's description, if it has one. `None` if no session of ours wrote the event.
@@ -58,14 +61,15 @@ impl Descriptions {
         if event.description.is_some() || !self.processes.contains_key(&pid) {
             self.heed_notices();
         }
-        let (process, provider) = (self.processes.get_mut(&pid)?, self.providers.get(&event.tracepoint)?);
+        let process = self.processes.get_mut(&pid)?;
+        let provider = self.providers.get(&event.tracepoint)?;
         let version =
             (provider == CLR_PROVIDER).then(|| method_event_version(event.id.into(), event.payload)).flatten();
         let kind = Kind { tracepoint: event.tracepoint, id: event.id, version };
         if let Some(description) = event.description.filter(|_| process.bytes < MAX_BYTES)
             && let Some(schema) = parse_v5_metadata(description)
         {
-            self.tally.saw_event_of(provider);
+            self.totals.saw_event_of(provider);
             process.bytes += description.len();
             // The tracepoint says whose event this is, whatever the target claims.
             process.insert(kind, EventSchema { provider: provider.clone(), ..schema });
@@ -81,12 +85,12 @@ impl Descriptions {
     pub fn make_do(&mut self, pid: Pid, kind: Kind) -> Option<Arc<EventSchema>> {
         let provider = self.providers.get(&kind.tracepoint)?.clone();
         let process = self.processes.get_mut(&pid).filter(|process| process.bytes < MAX_BYTES)?;
-        self.tally.saw_event_of(&provider);
+        self.totals.saw_event_of(&provider);
         let mut schema = EventSchema { provider, id: kind.id.into(), ..EventSchema::default() };
         if schema.provider == CLR_PROVIDER {
             schema.version = kind.version.unwrap_or(usual_clr_event_version(schema.id));
         } else {
-            self.tally.count_undescribed_kind();
+            self.totals.count_undescribed_kind();
         }
         Some(process.insert(kind, schema))
     }

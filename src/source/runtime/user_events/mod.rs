@@ -11,7 +11,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use super::summary::AttachTotals;
+use super::totals::AttachTotals;
 use crate::dotnet::ipc::{IpcError, TracepointRoute};
 use crate::dotnet::user_event::{CLR_EVENTS_WITH_STACKS, TRACEPOINT_FIELDS};
 use crate::dotnet::{CLR_PROVIDER, Client, Provider, Session};
@@ -23,6 +23,7 @@ use descriptions::{Descriptions, Notice};
 pub use ring_reader::RingReader;
 use ring_reader::RingSet;
 
+/// The tracepoints of a recording, to which any number of runtimes write.
 pub struct UserEvents {
     tracefs: Tracefs,
     routes: Vec<TracepointRoute>,
@@ -36,11 +37,13 @@ impl UserEvents {
         providers: &[Provider],
         buffer_bytes: usize,
         inbox: Inbox,
-        tally: Arc<AttachTotals>,
+        totals: Arc<AttachTotals>,
     ) -> io::Result<(UserEvents, RingReader)> {
         let mut tracepoints = Tracepoints::open(&tracefs)?;
-        let (mut routes, mut names) = (Vec::new(), Vec::new());
-        let (mut with_stacks, mut without_stacks) = (Vec::new(), Vec::new());
+        let mut routes = Vec::new();
+        let mut names = Vec::new();
+        let mut with_stacks = Vec::new();
+        let mut without_stacks = Vec::new();
         for provider in providers {
             let mut add = |ids: &mut Vec<u16>| {
                 let tracepoint = tracepoints.add(&tracefs, TRACEPOINT_FIELDS)?;
@@ -61,8 +64,8 @@ impl UserEvents {
         let rings = kinds.iter().map(|(ids, has_stacks)| RingSet::open(ids, *has_stacks, buffer_bytes / kinds.len()));
         let rings = rings.collect::<io::Result<_>>()?;
         let (notices, received) = mpsc::channel();
-        let drain = RingReader::start(rings, tracepoints, Descriptions::new(names, received, tally), inbox)?;
-        Ok((UserEvents { tracefs, routes, notices }, drain))
+        let ring_reader = RingReader::start(rings, tracepoints, Descriptions::new(names, received, totals), inbox)?;
+        Ok((UserEvents { tracefs, routes, notices }, ring_reader))
     }
 
     pub fn start_session(&self, client: &Client, pid: Pid) -> Result<Session, IpcError> {

@@ -7,10 +7,11 @@ use std::thread::JoinHandle;
 
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::super::thread;
+use super::super::threads::thread;
 use super::descriptions::{Descriptions, Kind};
 use crate::dotnet::user_event::UserEvent;
 use crate::model::{EventSchema, Loss, Pid};
+use crate::nettrace::payload;
 use crate::record::{Event, Record, RecordKind};
 use crate::source::inbox::Inbox;
 use crate::source::perf_record::{self, PerfRecord, Sample};
@@ -42,7 +43,9 @@ impl RingSet {
                 set.sharers.push(event);
             }
         }
-        set.events().try_for_each(PerfEvent::enable)?;
+        for event in set.events() {
+            event.enable()?;
+        }
         Ok(set)
     }
 
@@ -85,7 +88,9 @@ fn run(mut sets: Vec<RingSet>, mut decoder: Decoder, stopped: &PipeReader) {
     while !wait(&sets, stopped) {
         decoder.read_all(&mut sets);
     }
-    sets.iter().flat_map(RingSet::events).for_each(|event| drop(event.disable()));
+    for event in sets.iter().flat_map(RingSet::events) {
+        let _ = event.disable();
+    }
     // The second round gives up on the descriptions that the first found missing.
     decoder.read_all(&mut sets);
     decoder.read_all(&mut sets);
@@ -103,6 +108,7 @@ fn wait(sets: &[RingSet], stopped: &PipeReader) -> bool {
     poll(&mut watched, INTERVAL_MS).is_ok() && watched[0].any() == Some(true)
 }
 
+/// Turns the rings' records into ours.
 struct Decoder {
     descriptions: Descriptions,
     inbox: Inbox,
@@ -128,6 +134,7 @@ impl Decoder {
                 self.descriptions.schema(record.pid, kind).or_else(|| self.descriptions.make_do(record.pid, kind));
             match (schema, &mut record.body) {
                 (Some(schema), RecordKind::Event(event)) => {
+                    event.payload = payload::conformed(&schema.fields, &event.payload);
                     event.schema = schema;
                     self.ready.push(record);
                 }
@@ -162,8 +169,8 @@ impl Decoder {
         let written = UserEvent::parse(sample.raw)?;
         let kind = self.descriptions.learn(sample.pid, &written)?;
         let record = |schema: Arc<EventSchema>| {
-            let event =
-                Event { schema, payload: written.payload.to_vec(), activity: written.activity, stack: sample.stack() };
+            let payload = payload::conformed(&schema.fields, written.payload);
+            let event = Event { schema, payload, activity: written.activity, stack: sample.stack() };
             Record {
                 time: sample.time,
                 pid: sample.pid,

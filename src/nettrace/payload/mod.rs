@@ -1,23 +1,26 @@
 //! Decodes an event's payload by the fields that its schema declares.
 
+mod widths;
+
 use std::fmt;
-use std::time::{Duration, UNIX_EPOCH};
 
 use serde::ser::{Serialize, Serializer};
 
+use self::widths::conform;
 use super::cursor::{Cursor, utf16};
 use crate::model::{Field, FieldKind, Guid};
 
 /// Arrays of empty structs take no bytes, so the payload's size alone does not bound the result.
 const MAX_VALUES: usize = 1 << 18;
 
+/// A decoded field.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value<'schema> {
     Bool(bool),
     Signed(i64),
     Unsigned(u64),
     Float(f64),
-    /// Also dates, GUIDs and decimals, in their usual spelling.
+    /// Also dates and GUIDs, in their usual spelling.
     Text(String),
     List(Vec<Value<'schema>>),
     Struct(Vec<(&'schema str, Value<'schema>)>),
@@ -77,19 +80,14 @@ impl Serialize for Value<'_> {
 }
 
 /// The payload as a [`Value::Struct`], or `None` if it does not fit the fields.
-///
-/// EventSource's metadata does not say that self-describing events have 1-byte booleans, nor that a
-/// `byte[]` argument has a 32-bit count. The reading that uses up the payload exactly is taken.
 pub fn decode<'schema>(fields: &'schema [Field], payload: &[u8]) -> Option<Value<'schema>> {
-    let mut loose_fit = None;
-    for (narrow_bools, wide_byte_counts) in [(false, false), (true, false), (false, true)] {
-        let mut decoder = Decoder { narrow_bools, wide_byte_counts, ..Decoder::new(payload) };
-        match decoder.fields(fields) {
-            Some(value) if decoder.cursor.is_empty() => return Some(value),
-            value => loose_fit = loose_fit.or(value),
-        }
-    }
-    loose_fit
+    let conformed = conform(fields, payload);
+    Decoder::new(conformed.as_deref().unwrap_or(payload)).fields(fields)
+}
+
+/// A copy of the payload in which each field has the width that it declares, so that any reader can decode it.
+pub fn conformed(fields: &[Field], payload: &[u8]) -> Vec<u8> {
+    conform(fields, payload).unwrap_or_else(|| payload.to_vec())
 }
 
 /// As many of the fields as the payload holds, for a layout that grew from version to version.
@@ -98,18 +96,16 @@ pub fn decode_leading<'schema>(fields: &'schema [Field], payload: &[u8]) -> Valu
     Value::Struct(fields.iter().map_while(|field| Some((field.name.as_str(), decoder.value(&field.kind)?))).collect())
 }
 
+/// Reads values off a payload, up to a bounded number.
 struct Decoder<'a> {
     payload: &'a [u8],
     cursor: Cursor<'a>,
     values_left: usize,
-    narrow_bools: bool,
-    wide_byte_counts: bool,
 }
 
 impl Decoder<'_> {
     fn new(payload: &[u8]) -> Decoder<'_> {
-        let cursor = Cursor::new(payload);
-        Decoder { payload, cursor, values_left: MAX_VALUES, narrow_bools: false, wide_byte_counts: false }
+        Decoder { payload, cursor: Cursor::new(payload), values_left: MAX_VALUES }
     }
 
     fn fields<'s>(&mut self, fields: &'s [Field]) -> Option<Value<'s>> {
@@ -122,8 +118,8 @@ impl Decoder<'_> {
         let cursor = &mut self.cursor;
         Some(match kind {
             FieldKind::Struct(fields) => self.fields(fields)?,
-            FieldKind::Bool32 if !self.narrow_bools => Value::Bool(cursor.u32()? != 0),
-            FieldKind::Bool32 | FieldKind::Bool8 => Value::Bool(cursor.u8()? != 0),
+            FieldKind::Bool32 => Value::Bool(cursor.u32()? != 0),
+            FieldKind::Bool8 => Value::Bool(cursor.u8()? != 0),
             FieldKind::Utf16Unit | FieldKind::Utf8Unit => self.elements(kind, 1)?,
             FieldKind::I8 => Value::Signed(cursor.i8()?.into()),
             FieldKind::I16 => Value::Signed(cursor.i16()?.into()),
@@ -137,19 +133,19 @@ impl Decoder<'_> {
             FieldKind::VarUInt => Value::Unsigned(cursor.varuint()?),
             // Through text, so that 0.1 does not become 0.10000000149011612.
             FieldKind::F32 => Value::Float(cursor.f32()?.to_string().parse().ok()?),
-            FieldKind::F64 => Value::Float(cursor.f64()?),
-            FieldKind::Decimal => Value::Text(decimal_text(cursor.u32()?, cursor.u32()?, cursor.u64()?)),
+            // An EventSource declares a decimal, and writes it as a double.
+            FieldKind::F64 | FieldKind::Decimal => Value::Float(cursor.f64()?),
             FieldKind::DateTime => file_time(cursor.u64()?),
             FieldKind::Guid => Value::Text(guid_text(&cursor.array()?)),
             FieldKind::Utf16String => Value::Text(cursor.utf16z()?),
             FieldKind::Array(element) => {
-                let is_wide = self.wide_byte_counts && **element == FieldKind::U8;
-                let count = if is_wide { cursor.u32()? } else { cursor.u16()?.into() };
-                self.elements(element, count as usize)?
+                let count = cursor.u16()?;
+                self.elements(element, count.into())?
             }
             FieldKind::FixedArray(element, count) => self.elements(element, (*count).into())?,
             FieldKind::RelLoc(element) | FieldKind::DataLoc(element) => {
-                let (offset, size) = (usize::from(cursor.u16()?), usize::from(cursor.u16()?));
+                let offset = usize::from(cursor.u16()?);
+                let size = usize::from(cursor.u16()?);
                 let base = if matches!(kind, FieldKind::RelLoc(_)) { cursor.rest() } else { self.payload };
                 let after_field = std::mem::replace(cursor, Cursor::new(base.get(offset..offset + size)?));
                 let value = self.all_elements(element);
@@ -191,23 +187,13 @@ pub fn guid_text(guid: &Guid) -> String {
     [hex(&[3, 2, 1, 0]), hex(&[5, 4]), hex(&[7, 6]), hex(&[8, 9]), hex(&[10, 11, 12, 13, 14, 15])].join("-")
 }
 
-/// `System.Decimal`: a sign and a scale, then 96 bits of digits.
-fn decimal_text(flags: u32, high: u32, low: u64) -> String {
-    let scale = (flags >> 16 & 0xff) as usize;
-    let digits = format!("{:01$}", u128::from(high) << 64 | u128::from(low), scale + 1);
-    let (whole, fraction) = digits.split_at(digits.len() - scale);
-    format!("{}{whole}{}{fraction}", if flags >> 31 == 1 { "-" } else { "" }, if scale > 0 { "." } else { "" })
-}
-
-/// A Windows FILETIME, as a date if it lies between 1970 and 9999.
+/// A Windows FILETIME, as a date if it lies before the year 10000.
 fn file_time(ticks: u64) -> Value<'static> {
-    const UNIX_EPOCH_TICKS: u64 = 116_444_736_000_000_000;
-    const YEAR_10000_TICKS: u64 = 2_650_467_744_000_000_000;
-    if !(UNIX_EPOCH_TICKS..YEAR_10000_TICKS).contains(&ticks) {
-        return Value::Unsigned(ticks);
+    const MICROSECONDS_BEFORE_1970: i64 = 11_644_473_600_000_000;
+    match jiff::Timestamp::from_microsecond((ticks / 10).cast_signed() - MICROSECONDS_BEFORE_1970) {
+        Ok(time) => Value::Text(format!("{time:.6}")),
+        Err(_) => Value::Unsigned(ticks),
     }
-    let time = UNIX_EPOCH + Duration::from_micros((ticks - UNIX_EPOCH_TICKS) / 10);
-    Value::Text(humantime::format_rfc3339_micros(time).to_string())
 }
 
 #[cfg(test)]
@@ -245,8 +231,21 @@ mod tests {
     }
 
     #[test]
+    fn a_text_that_could_pass_for_the_rest_of_a_bool_is_still_a_text() {
+        let payload = b"\x01\0e\0n\0d\0\0\0";
+        assert_eq!(shown(&[Bool32, Bool32, Utf16String], payload).unwrap(), r#"{a=true b=false c="end"}"#);
+    }
+
+    #[test]
+    fn a_small_enum_takes_four_bytes_and_a_small_number_its_own() {
+        assert_eq!(shown(&[U8, U8, Utf16String], b"\x07\x02\0\0\0x\0\0\0").unwrap(), r#"{a=7 b=2 c="x"}"#);
+        assert_eq!(shown(&[I16, U8], b"\xfe\xff\xff\xff\x09").unwrap(), "{a=-2 b=9}");
+    }
+
+    #[test]
     fn decimals_and_dates_are_spelled_out() {
-        assert_eq!(decimal_text(0x8003_0000, 0, 50), "-0.050");
+        assert_eq!(shown(&[Decimal], &1.5_f64.to_le_bytes()).unwrap(), "{a=1.5}");
+        assert_eq!(file_time(116_302_906_200_000_000).as_text(), Some("1969-07-20T20:17:00.000000Z"));
         assert_eq!(file_time(116_444_736_010_000_000).as_text(), Some("1970-01-01T00:00:01.000000Z"));
     }
 

@@ -1,0 +1,58 @@
+//! The providers that tell of ASP.NET Core's requests. `request_events` decodes what they send.
+//!
+//! Every request has its start and its end recorded. Following one across its awaits takes ten or more events
+//! with stacks, so those providers get a session of their own, which can be switched off.
+
+use super::provider::{DIAGNOSTIC_SOURCE_PROVIDER, EVENT_SPECS_ARGUMENT, Level, Provider, TASKS_PROVIDER};
+
+pub(super) const FRAMEWORK_PROVIDER: &str = "System.Diagnostics.Eventing.FrameworkEventSource";
+pub(super) const HTTP_PROVIDER: &str = "System.Net.Http";
+pub(super) const DNS_PROVIDER: &str = "System.Net.NameResolution";
+/// The Meter and the instrument whose tags are the only word that a runtime gives of route templates.
+pub(super) const ROUTE_COUNTER: (&str, &str) = ("Microsoft.AspNetCore.Routing", "aspnetcore.routing.match_attempts");
+
+/// Each listener, with the start of its events' names.
+const REQUESTS: &str = "Microsoft.AspNetCore/Microsoft.AspNetCore.Hosting.HttpRequestIn";
+pub(super) const SQL_CLIENTS: [&str; 2] =
+    ["SqlClientDiagnosticListener/System.Data.SqlClient", "SqlClientDiagnosticListener/Microsoft.Data.SqlClient"];
+pub(super) const ENTITY_FRAMEWORK_COMMANDS: &str =
+    "Microsoft.EntityFrameworkCore/Microsoft.EntityFrameworkCore.Database.Command";
+
+/// The start and end of each request and database command.
+///
+/// Only the listed properties leave the process: no query string, header or command text.
+pub fn starts_and_ends() -> Provider {
+    const EVENTS_KEYWORD: u64 = 0x2;
+    let request = "Id=*Activity.Id;Verb=Request.Method;Path=Request.Path.Value";
+    let outcome = "Values=Request.RouteValues.*Enumerate;Status=Response.StatusCode;Ticks=*Activity.Duration.Ticks";
+    let database = "Command.Connection.Database";
+    let mut lines = vec![
+        // No event has this name. ASP.NET asks for it before it gives a request an Activity.
+        format!("{REQUESTS}:-"),
+        format!("{REQUESTS}.Start:-{request}"),
+        format!("{REQUESTS}.Stop:-{request};{outcome}"),
+        format!("{ENTITY_FRAMEWORK_COMMANDS}.CommandExecuting:-{database}"),
+    ];
+    for end in ["CommandExecuted", "CommandError", "CommandCanceled"] {
+        lines.push(format!("{ENTITY_FRAMEWORK_COMMANDS}.{end}:-"));
+    }
+    for client in SQL_CLIENTS {
+        lines.push(format!("{client}.WriteCommandBefore:-{database}"));
+        lines.push(format!("{client}.WriteCommandAfter:-"));
+        lines.push(format!("{client}.WriteCommandError:-"));
+    }
+    Provider::new(DIAGNOSTIC_SOURCE_PROVIDER, EVENTS_KEYWORD, Level::INFORMATIONAL)
+        .with_argument(EVENT_SPECS_ARGUMENT, lines.join("\r\n"))
+}
+
+/// Each task's life and the threads that run it, the thread pool's queue, and outgoing calls.
+pub fn steps() -> Vec<Provider> {
+    const OPERATIONS_AND_THEIR_WORK: u64 = 0x8 | 0x20;
+    const THREAD_POOL: u64 = 0x2;
+    vec![
+        Provider::new(TASKS_PROVIDER, OPERATIONS_AND_THEIR_WORK, Level::INFORMATIONAL),
+        Provider::new(FRAMEWORK_PROVIDER, THREAD_POOL, Level::VERBOSE),
+        Provider::new(HTTP_PROVIDER, 0, Level::INFORMATIONAL),
+        Provider::new(DNS_PROVIDER, 0, Level::INFORMATIONAL),
+    ]
+}
