@@ -1,5 +1,5 @@
 # Records one Kubernetes node for 30 seconds, then waits an hour for the trace to be fetched.
-# UNTESTED ON A CLUSTER: the privileges are those that docs/install.md gives for a container.
+# It fits Kubernetes' schema, but is untested on a cluster. See docs/fleets.md.
 #
 #   kubectl apply -f debug-pod.yaml
 #   kubectl logs -f ucollect
@@ -26,6 +26,8 @@ spec:
         readOnlyRootFilesystem: true
         # The default AppArmor profile forbids reading processes that run under another.
         appArmorProfile: { type: Unconfined }
+        # CRI-O's default allows bpf and perf_event_open only with SYS_ADMIN.
+        seccompProfile: { type: Unconfined }
         capabilities:
           drop: [ALL]
           add: [PERFMON, BPF, SYS_PTRACE, DAC_OVERRIDE, CHECKPOINT_RESTORE, SYSLOG, IPC_LOCK]

@@ -1,19 +1,13 @@
 //! How far ucollect goes: high rates, replay, many context switches and large files.
 
-use std::fs;
 use std::time::Instant;
 
-use super::{Spread, counters, load_program, rounds};
+use super::{Spread, counters, heap_mib, load_program, releases, rounds, row_of, stop};
 use crate::support::*;
 
 /// Records the sandbox for a while, and returns the summary.
-fn record(flags: &str, environment: &str) -> String {
-    let _ = fs::remove_file("capture");
-    sh(&format!("{environment} {} --all --force -o out.nettrace {flags} 2>&1", ucollect_path().display()))
-}
-
-fn row_of<'a>(summary: &'a str, label: &str) -> &'a str {
-    summary.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap().trim()
+fn record(flags: &str) -> String {
+    sh(&format!("{} --all --force -o out.nettrace {flags} 2>&1", ucollect_path().display()))
 }
 
 fn two_busy_processes() -> [Process; 2] {
@@ -24,7 +18,7 @@ fn two_busy_processes() -> [Process; 2] {
 fn high_frequency() {
     isolated_alone(|| {
         let _workloads = two_busy_processes();
-        let summary = record("--profile cpu-sampling --frequency 10000 --duration 10s", "");
+        let summary = record("--profile cpu-sampling --frequency 10000 --duration 10s");
         println!("At 10,000 Hz: {}; {}", row_of(&summary, "samples"), row_of(&summary, "cost"));
     });
 }
@@ -33,15 +27,40 @@ fn high_frequency() {
 fn replay_throughput() {
     isolated_alone(|| {
         let workloads = two_busy_processes();
-        record("--profile cpu-sampling --frequency 10000 --duration 10s", "UCOLLECT_CAPTURE=capture");
+        // A capture suits only the build that made it.
+        for (index, (_, program)) in releases().iter().enumerate() {
+            let mut command = cmd![program, "--all", "--force", "-o", "out.nettrace", "--profile", "cpu-sampling"];
+            command.args(["--frequency", "10000", "--duration", "10s"]).env("UCOLLECT_CAPTURE", format!("capture-{index}"));
+            run(command).success();
+        }
         drop(workloads);
-        let replay = |round: usize| {
-            let mut replay =
-                cmd!["taskset", "-c", 0, ucollect_path(), "replay", "capture", "-o", format!("{round}.nettrace")];
-            let figures: serde_json::Value = serde_json::from_str(&run(&mut replay).success()).unwrap();
-            figures["samples"].as_f64().unwrap() / figures["cpu_seconds"].as_f64().unwrap()
-        };
-        println!("Replay on one core: {:.0} samples a second", Spread::of((0..rounds()).map(replay)));
+        for (index, (name, program)) in releases().iter().enumerate() {
+            let replay = |round: usize| {
+                let mut replay = cmd!["taskset", "-c", 0, program, "replay", format!("capture-{index}")];
+                replay.args(["-o", &format!("{index}-{round}.nettrace")]);
+                let figures: serde_json::Value = serde_json::from_str(&run(&mut replay).success()).unwrap();
+                figures["samples"].as_f64().unwrap() / figures["cpu_seconds"].as_f64().unwrap()
+            };
+            println!("Replay on one core, {name}: {:.0} samples a second", Spread::of((0..rounds()).map(replay)));
+        }
+    });
+}
+
+#[test]
+fn crowded_machine() {
+    isolated_alone(|| {
+        let crowd = native("crowd.c");
+        let _workloads = [Process::ready(cmd![crowd, 3000, 0]), Process::ready(cmd![crowd, 5, 50_000]), busy()];
+        for (name, program) in releases() {
+            let recording = Recording::adopt(Process::spawn(cmd![program, "--all", "--force", "-o", "out"]), "out");
+            let mut peak = 0.0_f64;
+            for _ in 0..300 {
+                peak = peak.max(heap_mib(recording.pid()));
+                sleep(0.01);
+            }
+            stop(recording);
+            println!("Heap with 3,000 processes and 250,000 mappings, {name}: {peak:.0} MiB");
+        }
     });
 }
 
@@ -57,12 +76,11 @@ fn context_switches() {
         };
         let measure = |_| {
             let unobserved = switches_a_second();
-            let mut recording = Recording::start(args!["--force", "-p", workload.pid(), "--profile", "thread-time"]);
+            let recording = Recording::start(args!["--force", "-p", workload.pid(), "--profile", "thread-time"]);
             sleep(1.0);
             let cpu_before = recording.cpu_seconds();
             let (observed, cpu) = (switches_a_second(), recording.cpu_seconds() - cpu_before);
-            recording.signal(Signal::SIGINT);
-            assert_eq!(recording.wait(), 0);
+            stop(recording);
             [unobserved, 100.0 * (1.0 - observed / unobserved), 1e9 / observed - 1e9 / unobserved, 50.0 * cpu]
         };
         let rows: Vec<[f64; 4]> = (0..rounds()).map(measure).collect();
@@ -77,7 +95,7 @@ fn context_switches() {
 fn reading() {
     isolated_alone(|| {
         let workloads = (shop(), Process::ready(cmd![load_program(), "threads", 4, 40]));
-        let summary = record("--profile cpu-sampling --frequency 20000 --duration 30s", "");
+        let summary = record("--profile cpu-sampling --frequency 20000 --duration 30s");
         drop(workloads);
         let mut judge = Managed::new("../../bench/collectors/CountRows", 10);
         for library in ["Tracing.TraceEvent", "FastSerialization"] {

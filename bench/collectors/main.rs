@@ -1,6 +1,8 @@
 //! What a recording costs, beside the peer's engine and perf. `scripts/bench` runs it: see `docs/performance.md`.
 
+mod always_on;
 mod limits;
+mod services;
 mod side_by_side;
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../../tests/e2e/support/mod.rs"]
@@ -9,7 +11,29 @@ mod support;
 use support::*;
 
 fn rounds() -> usize {
-    std::env::var("ROUNDS").map_or(5, |rounds| rounds.parse().unwrap())
+    std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap())
+}
+
+/// The binary under test, and that of the latest release.
+fn releases() -> [(&'static str, std::path::PathBuf); 2] {
+    [("ucollect", ucollect_path()), ("latest release", std::env::var_os("LATEST_RELEASE").unwrap().into())]
+}
+
+/// Returns the summary.
+fn stop(mut recording: Recording) -> String {
+    recording.signal(Signal::SIGINT);
+    assert_eq!(recording.wait(), 0);
+    recording.output()
+}
+
+fn row_of<'a>(summary: &'a str, label: &str) -> &'a str {
+    summary.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap().trim()
+}
+
+/// 0 once the process has ended.
+fn heap_mib(pid: u32) -> f64 {
+    let status = procfs::process::Process::new(pid as i32).and_then(|process| process.status());
+    status.ok().and_then(|status| status.rssanon).unwrap_or(0) as f64 / 1024.0
 }
 
 fn load_program() -> std::path::PathBuf {

@@ -1,46 +1,44 @@
-//! Five collectors in turn on the same workload, at 999 Hz.
+//! Four collectors in turn on the same workload, at 999 Hz.
 
 use std::fs;
 use std::time::Instant;
 
-use super::{Spread, counters, load_program, rounds};
+use super::{Spread, counters, heap_mib, load_program, releases, rounds};
 use crate::support::*;
 
-const WARM_UP: f64 = 3.0;
+const WARM_UP: f64 = 2.0;
 const MEASURED: f64 = 3.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Collector {
-    Ours,
-    Peer { stack_kib: u32 },
-    Perf { call_graph: &'static str },
+    /// By its index in [`releases`].
+    Ours(usize),
+    Peer,
+    Perf,
 }
 
-const COLLECTORS: [(&str, Collector); 5] = [
-    ("ucollect", Collector::Ours),
-    ("peer, 32 KB", Collector::Peer { stack_kib: 32 }),
-    ("peer, 4 KB", Collector::Peer { stack_kib: 4 }),
-    ("perf, fp", Collector::Perf { call_graph: "fp" }),
-    ("perf, DWARF", Collector::Perf { call_graph: "dwarf" }),
+const COLLECTORS: [(&str, Collector); 4] = [
+    ("ucollect", Collector::Ours(0)),
+    ("peer, 32 KB", Collector::Peer),
+    ("latest release", Collector::Ours(1)),
+    ("perf, frame pointers", Collector::Perf),
 ];
 
 impl Collector {
     fn start(self, pid: u32) -> Process {
         let _ = fs::remove_file("out");
         // ucollect raises its own priority. Without the same, the others starve among 200 threads, and look cheap.
-        let mut command = cmd!["nice", "-n", if self == Collector::Ours { 0 } else { -10 }];
+        let mut command = cmd!["nice", "-n", if matches!(self, Collector::Ours(_)) { 0 } else { -10 }];
         match self {
             // The sandbox holds the workload and its children, and nothing else that runs.
-            Collector::Ours => command.args(args![ucollect_path(), "--all", "--profile", "cpu-sampling", "-o", "out"]),
-            Collector::Peer { stack_kib } => {
-                command.args(args![std::env::var("PEER_ENGINE").unwrap(), "out", stack_kib << 10, pid])
-            }
-            Collector::Perf { call_graph } => command
-                .args(args!["perf", "record", "-e", "cpu-clock", "-F", 999, "--call-graph", call_graph])
+            Collector::Ours(release) => command.arg(&releases()[release].1).args(ALL_CPU).args(["-o", "out"]),
+            Collector::Peer => command.args(args![std::env::var("PEER_ENGINE").unwrap(), "out", 32 << 10, pid]),
+            Collector::Perf => command
+                .args(args!["perf", "record", "-e", "cpu-clock", "-F", 999, "--call-graph", "fp"])
                 .args(args!["--no-buildid-cache", "-o", "out", "-p", pid]),
         };
         let mut process = Process::spawn(command);
-        if !matches!(self, Collector::Perf { .. }) {
+        if self != Collector::Perf {
             process.wait_for("Recording");
         }
         process
@@ -48,7 +46,7 @@ impl Collector {
 
     /// Each stack as text, with its count.
     fn stacks(self) -> Vec<(String, f64)> {
-        if matches!(self, Collector::Perf { .. }) {
+        if self == Collector::Perf {
             let script = run(cmd!["perf", "script", "-i", "out", "-F", "comm,ip,sym", "--no-inline"]).success();
             return script.split_terminator("\n\n").map(|stack| (stack.to_owned(), 1.0)).collect();
         }
@@ -104,12 +102,11 @@ fn measure(collector: Collector, workload: &Workload, unobserved: f64, busy_cpus
     let taken = workload.time_taken() - unobserved;
     let cpu_share = (process.cpu_seconds() - cpu_before) / MEASURED / busy_cpus;
 
-    let (stopping, mut heap_kib) = (Instant::now(), 0.0_f64);
+    let stopping = Instant::now();
+    let mut heap = heap_mib(process.pid());
     process.signal(Signal::SIGINT);
     while process.is_running() {
-        let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap_or_default();
-        let heap = status.split("RssAnon:").nth(1).and_then(|rest| rest.split_whitespace().next()?.parse().ok());
-        heap_kib = heap_kib.max(heap.unwrap_or(0.0));
+        heap = heap.max(heap_mib(process.pid()));
         sleep(0.002);
     }
     let stop = stopping.elapsed().as_secs_f64();
@@ -120,7 +117,7 @@ fn measure(collector: Collector, workload: &Workload, unobserved: f64, busy_cpus
     };
     let whole = 100.0 * samples_where(&|it| it == Some(true)) / samples_where(&|it| it.is_some());
     let bytes = fs::metadata("out").unwrap().len() as f64 / samples_where(&|_| true);
-    [taken, cpu_share * 1e6 / 999.0, taken + 100.0 * cpu_share, heap_kib / 1024.0, stop, bytes, whole]
+    [taken, cpu_share * 1e6 / 999.0, taken + 100.0 * cpu_share, heap, stop, bytes, whole]
 }
 
 fn compare(title: &str, workload: Workload, busy_cpus: f64) {
@@ -139,8 +136,11 @@ fn compare(title: &str, workload: Workload, busy_cpus: f64) {
         let cells = COLUMNS.iter().enumerate().map(|(column, (_, digits))| format!("{:.digits$}", spread(row, column)));
         println!("| {name} | {} |", cells.collect::<Vec<_>>().join(" | "));
     }
-    let ratio = |column| format!("{:.2}", spread(0, column).median() / spread(1, column).median()).replace("NaN", "-");
-    println!("| ucollect / peer, 32 KB | {} | |", (0..COLUMNS.len() - 1).map(ratio).collect::<Vec<_>>().join(" | "));
+    for other in [1, 2] {
+        let ratio = |column| format!("{:.2}", spread(0, column).median() / spread(other, column).median());
+        let ratios = (0..COLUMNS.len() - 1).map(ratio).collect::<Vec<_>>().join(" | ");
+        println!("| ucollect / {} | {} | |", COLLECTORS[other].0, ratios.replace("NaN", "-"));
+    }
 }
 
 fn cpus() -> f64 {

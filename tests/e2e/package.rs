@@ -1,7 +1,5 @@
 //! The packages, made round the binary under test. To test the static one, name it in `UCOLLECT`.
 
-use std::fs;
-
 use crate::support::*;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -35,32 +33,6 @@ fn the_deb_and_the_tarball_install_the_program_with_its_manual() {
             "root/usr/lib/systemd/system/ucollect.service\n"
         );
         assert_eq!(sh(&format!("{dpkg} --purge ucollect > /dev/null; find root -name '*ucollect*'")), "");
-    });
-}
-
-#[test]
-fn the_flight_recorders_command_line_runs_and_runs_again() {
-    isolated(|| {
-        let unit = fs::read_to_string(project_path("packaging/ucollect.service")).unwrap();
-        let value = |key| unit.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim_end_matches('"');
-        let line = value("ExecStart=/usr/bin/ucollect").replace("$OPTIONS", value("Environment=\"OPTIONS="));
-        sh("mount -t tmpfs none /var/lib; mkdir /var/lib/ucollect");
-        let workload = Process::spawn(cmd![native("split.c"), 600]);
-        for _ in 0..2 {
-            let mut service = Process::spawn(ucollect(line.split_whitespace()));
-            service.wait_for("Recording");
-            workload.run_for(0.3);
-            service.signal(Signal::SIGTERM);
-            assert_eq!(service.wait(), 0);
-        }
-        let files: Vec<_> = fs::read_dir("/var/lib/ucollect").unwrap().map(|entry| entry.unwrap().path()).collect();
-        assert_eq!(files.len(), 2, "a restart must keep what was recorded before it");
-        Trace::read_all(&files).iter().for_each(|trace| trace.samples(workload.pid()).assert_share(&["main"], 99.0..));
-
-        sh("touch -d 2001-01-01 /var/lib/ucollect/{flight_{1..40}.nettrace,saved.nettrace}");
-        sh(value("ExecStartPre=-"));
-        assert_eq!(sh("cd /var/lib/ucollect; ls flight_* | wc -l; ls saved*"), "30\nsaved.nettrace\n");
-        assert!(files.iter().all(|file| file.exists()));
     });
 }
 

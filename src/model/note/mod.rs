@@ -2,12 +2,14 @@
 
 mod host;
 mod names;
+mod network;
 mod runtime;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::host::*;
 pub use self::names::*;
+pub use self::network::*;
 pub use self::runtime::*;
 
 /// Something that the user should know. It goes into the summary and the file.
@@ -19,4 +21,6 @@ pub enum Note {
     Names(#[from] NamesNote),
     #[error(transparent)]
     Runtime(#[from] RuntimeNote),
+    #[error(transparent)]
+    Fetch(#[from] FetchProblem),
 }

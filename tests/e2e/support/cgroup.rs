@@ -53,7 +53,8 @@ impl Drop for Cgroup {
     fn drop(&mut self) {
         let _ = fs::write(self.path.join("cgroup.kill"), "1");
         for _ in 0..500 {
-            if fs::remove_dir(&self.path).is_ok() {
+            // A container engine leaves cgroups of its own inside.
+            if run(cmd!["find", self.path, "-depth", "-type", "d", "-delete"]).status == 0 || !self.path.exists() {
                 break;
             }
             sleep(0.01);

@@ -8,6 +8,7 @@ mod host;
 mod process;
 mod recording;
 mod sandbox;
+mod server;
 mod trace;
 mod workload;
 
@@ -25,6 +26,7 @@ pub use process::{Finished, Process, Word, run, sh};
 pub(crate) use process::{args, cmd};
 pub use recording::{Recording, ucollect, ucollect_path};
 pub use sandbox::{Guest, in_guest, isolated, isolated_alone, with_user_events};
+pub use server::{WebServer, own_network, wait_for_port};
 pub use trace::{Event, Events, Stack, Trace};
 pub use workload::{Managed, Native, dotnet, managed, native};
 

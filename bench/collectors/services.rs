@@ -1,0 +1,130 @@
+//! What a recording costs ASP.NET services, and what they cost the collector.
+
+use std::fs;
+use std::path::Path;
+use std::time::Instant;
+
+use super::{Spread, counters, heap_mib, releases, rounds, row_of, stop};
+use crate::support::*;
+
+const BUCKET_MS: f64 = 0.01;
+const WARM_UP: f64 = 2.0;
+const MEASURED: f64 = 4.0;
+
+/// `Service.cs`, and the client that keeps it busy.
+struct Service {
+    server: Process,
+    _client: Process,
+    latencies: String,
+}
+
+impl Service {
+    fn start(connections: u32, pause_us: u32) -> Service {
+        let app = Managed::new("../../bench/collectors/Service", 10).aspnet().build();
+        let mut server = Process::spawn(app.command([""; 0]));
+        let port = server.wait_for("ready");
+        let latencies = format!("latencies-{port}");
+        let client = cmd![native("../../bench/collectors/client.c"), port, connections, pause_us, latencies];
+        Service { server, _client: Process::ready(client), latencies }
+    }
+
+    /// Requests a second, and their 99th percentile in milliseconds.
+    fn measure(&self) -> [f64; 2] {
+        let before = counters(&self.latencies);
+        let start = Instant::now();
+        sleep(MEASURED);
+        let replies: Vec<f64> = counters(&self.latencies).iter().zip(before).map(|(after, before)| after - before).collect();
+        let total: f64 = replies.iter().sum();
+        let mut faster = 0.0;
+        let p99 = replies.iter().position(|count| {
+            faster += count;
+            faster >= 0.99 * total
+        });
+        [total / start.elapsed().as_secs_f64(), BUCKET_MS * p99.unwrap() as f64]
+    }
+}
+
+fn record(program: &Path, options: &[&str]) -> Recording {
+    Recording::adopt(Process::spawn(cmd![program, "--force", "-o", "out"].args(options)), "out")
+}
+
+/// Until tiered compilation has settled.
+fn warm_up_services() {
+    sleep(20.0);
+}
+
+#[test]
+fn what_a_service_loses() {
+    isolated_alone(|| {
+        let service = Service::start(8, 0);
+        let pid = service.server.pid().to_string();
+        let under_ucollect = |options: &[&str]| {
+            let recording = record(&ucollect_path(), &[&["-p", &pid], options].concat());
+            sleep(WARM_UP);
+            let figures = service.measure();
+            stop(recording);
+            figures
+        };
+        let under_dotnet_trace = || {
+            let _ = fs::remove_file("out");
+            let tool = cache().join("diagnostics/dotnet-trace.dll");
+            let mut command = cmd![dotnet(10), "--roll-forward", "Major", tool, "collect", "-p", pid, "-o", "out"];
+            let mut tool = Process::spawn(command.args(["--duration", "00:00:00:07"]));
+            wait_until("dotnet-trace records", || Path::new("out").exists());
+            sleep(WARM_UP);
+            let figures = service.measure();
+            assert_eq!(tool.wait(), 0);
+            figures
+        };
+        let collectors: [(&str, &dyn Fn() -> [f64; 2]); 4] = [
+            ("nothing", &|| service.measure()),
+            ("ucollect", &|| under_ucollect(&[])),
+            ("ucollect, always on", &|| under_ucollect(&super::always_on::OPTIONS)),
+            ("dotnet-trace collect", &under_dotnet_trace),
+        ];
+        warm_up_services();
+
+        let mut rows = collectors.map(|_| Vec::new());
+        for round in 0..rounds() {
+            for index in (0..collectors.len()).map(|index| (index + round) % collectors.len()) {
+                rows[index].push(collectors[index].1());
+            }
+        }
+        let spread = |row: usize, column: usize| Spread::of(rows[row].iter().map(|figures| figures[column]));
+        println!("\n| A saturated ASP.NET service under | requests a second | p99, ms | both, to nothing |\n|---|---|---|---|");
+        for (row, (name, _)) in collectors.iter().enumerate() {
+            let [rate, p99] = [0, 1].map(|column| spread(row, column).median() / spread(0, column).median());
+            println!("| {name} | {:.0} | {} | {rate:.2}; {p99:.2} |", spread(row, 0), spread(row, 1));
+        }
+    });
+}
+
+#[test]
+fn four_services_with_every_profile() {
+    isolated_alone(|| {
+        let services = [(); 4].map(|()| Service::start(1, 1000));
+        let pids = services.each_ref().map(|service| service.server.pid().to_string()).join(",");
+        let profiles = "cpu-sampling,dotnet-common,gc-verbose,thread-time,database";
+        let providers = "Microsoft.AspNetCore.Hosting,Microsoft-AspNetCore-Server-Kestrel,System.Threading.Tasks.TplEventSource";
+        let options = ["-p", &pids, "--profile", profiles, "--providers", providers, "--counters", "System.Runtime"];
+        warm_up_services();
+
+        let mut rows = releases().map(|_| Vec::new());
+        let mut summary = String::new();
+        for _ in 0..rounds() {
+            for ((_, program), rows) in releases().iter().zip(&mut rows) {
+                let recording = record(program, &options);
+                sleep(WARM_UP);
+                let cpu_before = recording.cpu_seconds();
+                sleep(MEASURED);
+                rows.push([100.0 * (recording.cpu_seconds() - cpu_before) / MEASURED, heap_mib(recording.pid())]);
+                summary = stop(recording);
+            }
+        }
+        println!("\nFour services, in {} s: {}; {}", WARM_UP + MEASURED, row_of(&summary, "events"), row_of(&summary, "waits"));
+        for ((name, _), rows) in releases().iter().zip(rows) {
+            let [cpu, heap] = [0, 1].map(|column| Spread::of(rows.iter().map(|row| row[column])));
+            println!("  {name}: {cpu:.1}% of a CPU, {heap:.0} MiB");
+        }
+    });
+}
