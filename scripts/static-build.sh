@@ -78,7 +78,7 @@ static_cargo() { # amd64|arm64 release|quick COMMAND [ARGUMENT...]
     local options=(--profile "$2" --locked --target "$(rust_target "$1")" --features libbpf-rs/static)
     if [[ $2 == quick ]]; then
         local setting
-        for setting in 'inherits="dev"' opt-level=0 debug=false debug-assertions=false; do
+        for setting in 'inherits="dev"' opt-level=0 debug=false debug-assertions=false package.libbpf-sys.opt-level=1; do
             options+=(--config "profile.quick.$setting")
         done
     fi

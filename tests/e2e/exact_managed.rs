@@ -45,6 +45,10 @@ const PREFIXES: [&str; 7] = [
     "Exact+Shape`1[System.__Canon].",
 ];
 
+pub fn call_graph() -> CallGraph {
+    CallGraph::new(&PREFIXES, &COMMON, &RARE)
+}
+
 fn interop_library() -> PathBuf {
     Native::new("exact_interop.c", &["gcc", "-O2", "-shared", "-fPIC"]).output("libinterop.so").build()
 }
@@ -64,7 +68,8 @@ fn assert_exact(command: &mut Command, tiers: &[&str]) -> Trace {
 
     let samples = trace.samples(workload.pid());
     samples.assert_percent("cut", is_cut, ..0.5);
-    let (graph, main_thread) = (CallGraph::new(&PREFIXES, &COMMON, &RARE), samples.on_thread(workload.pid()));
+    let graph = call_graph();
+    let main_thread = samples.on_thread(workload.pid());
     graph.assert_exact(&main_thread);
     graph.assert_depth(&main_thread, "Recurse", "Bottom", 1000);
     // A stub jumps on at once, so only a leaf can be one.
@@ -120,9 +125,8 @@ fn only_entry(folder: &Path) -> PathBuf {
     fs::read_dir(folder).unwrap().next().unwrap().unwrap().path()
 }
 
-#[test]
-fn a_self_contained_single_file_app_is_named_from_its_bundle() {
-    isolated(|| {
+/// Bundles `Exact.cs` with its runtime, and returns the path.
+pub fn single_file_app() -> &'static str {
         let root = dotnet(10).with_file_name("");
         let bundler =
             Managed::new("Bundle", 10).reference(only_entry(&root.join("sdk")).join("Microsoft.NET.HostModel.dll"));
@@ -130,7 +134,13 @@ fn a_self_contained_single_file_app_is_named_from_its_bundle() {
             .join("runtimes/linux-x64/native/singlefilehost");
         let framework = only_entry(&root.join("shared/Microsoft.NETCore.App"));
         run(bundler.build().command(args![host, framework, managed("Exact", 10).dll, "bundle"])).success();
-        assert_precompiled_code_is_named(&mut cmd!["bundle/Exact", interop_library()]);
+"bundle/Exact"
+}
+
+#[test]
+fn a_self_contained_single_file_app_is_named_from_its_bundle() {
+    isolated(|| {
+        assert_precompiled_code_is_named(&mut cmd![single_file_app(), interop_library()]);
     });
 }
 

@@ -32,9 +32,13 @@ fn record(workload: &Process, options: &[&str], cpu_seconds: f64) -> Trace {
     recording.stop()
 }
 
+pub fn call_graph(root: &str) -> CallGraph {
+    CallGraph::new(&[], &[&[&*format!("{root} > run_cases")], &CASES[..]].concat(), &[])
+}
+
 #[track_caller]
-fn assert_cases(samples: &Events, root: &str) {
-    let graph = CallGraph::new(&[], &[&[&*format!("{root} > run_cases")], &CASES[..]].concat(), &[]);
+pub fn assert_cases(samples: &Events, root: &str) {
+    let graph = call_graph(root);
     graph.assert_exact(samples);
     graph.assert_depth(samples, "recurse", "bottom", 1000);
 }

@@ -2,7 +2,6 @@
 
 mod support;
 
-mod arm64;
 mod bad_files;
 mod check;
 mod deploy;
@@ -34,6 +33,7 @@ mod restricted;
 mod rotation;
 mod sampling;
 mod stacks;
+mod stock_kernel;
 mod symbol_server;
 mod targets;
 mod terminal;

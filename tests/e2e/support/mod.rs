@@ -1,5 +1,6 @@
 //! What the tests share: a place to run, programs to run there, and TraceEvent's view of a trace.
 
+mod arm64;
 mod call_graph;
 mod cgroup;
 mod checks;
@@ -17,6 +18,7 @@ use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use arm64::{azmcp, ucollect_arm64, write_arm64_app};
 pub use call_graph::CallGraph;
 pub use cgroup::Cgroup;
 pub use checks::{Checks, NOBODY, with_capabilities};

@@ -80,16 +80,22 @@ pub struct Managed {
     major: u32,
     aspnet: bool,
     references: Vec<PathBuf>,
+    trimmed_framework: Option<PathBuf>,
 }
 
 impl Managed {
     pub fn new(name: &str, major: u32) -> Managed {
         let source = project_path("tests/workloads").join(name);
-        Managed { source, major, aspnet: false, references: Vec::new() }
+        Managed { source, major, aspnet: false, references: Vec::new(), trimmed_framework: None }
     }
 
     pub fn aspnet(self) -> Managed {
         Managed { aspnet: true, ..self }
+    }
+
+    /// Compiles against the assemblies in a folder instead of the SDK's, with `TRIMMED` defined.
+    pub fn trimmed_framework(self, folder: PathBuf) -> Managed {
+        Managed { trimmed_framework: Some(folder), ..self }
     }
 
     /// Compiles against an assembly, and copies it beside the program.
@@ -114,7 +120,8 @@ impl Managed {
             let mut references = self.references.clone();
             for framework in ["Microsoft.NETCore.App", framework].iter().take(1 + usize::from(self.aspnet)) {
                 let pack = self.newest_in(&root.join(format!("packs/{framework}.Ref")));
-                references.extend(files_in(&pack.join(format!("ref/net{}.0", self.major)), "dll"));
+                let assemblies = pack.join(format!("ref/net{}.0", self.major));
+                references.extend(files_in(self.trimmed_framework.as_ref().unwrap_or(&assemblies), "dll"));
             }
 
             let mut csc = cmd![root.join("dotnet"), self.newest_in(&root.join("sdk")).join("Roslyn/bincore/csc.dll")];
@@ -122,6 +129,7 @@ impl Managed {
             csc.env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1");
             csc.args(["-nologo", "-optimize", "-unsafe", "-deterministic", "-nullable:annotations"]);
             csc.arg(format!("-define:NET{}_0", self.major)).arg(format!("-out:{}", dll.display()));
+            csc.args(self.trimmed_framework.is_some().then_some("-define:TRIMMED"));
             csc.args(references.iter().map(|path| format!("-reference:{}", path.display())));
             run(csc.args(&sources).arg(&usings)).success();
 

@@ -1,1 +1,0 @@
-//! The arm64 binary, in its guest.
