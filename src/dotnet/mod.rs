@@ -18,7 +18,7 @@ pub mod request_events;
 pub mod request_providers;
 pub mod selection;
 #[cfg(test)]
-mod testing;
+pub mod testing;
 pub mod user_event;
 
 pub use client::*;

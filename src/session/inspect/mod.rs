@@ -1,1 +1,5 @@
-//! One look at a process: its stacks, its heap or a dump.
+//! One look at a process or a core file: its heap, its stacks with a verdict on them, or a dump.
+
+mod attachment;
+
+pub use attachment::{Attachment, save};

@@ -1,1 +1,0 @@
-//! ELF core files.

@@ -1,0 +1,179 @@
+//! Finds the objects of a captured heap that its roots reach, as a collection would.
+//!
+//! References are followed, and regions are not walked, so garbage and the gaps that a background collection leaves
+//! cost nothing. The exception is a word on a stack, which may point into the middle of an object, or be stale.
+
+use std::ops::Range;
+
+use super::capture::{Capture, ThreadRoots};
+use super::heap_copy::{HeapCopy, Position};
+use super::objects::{Layout, Layouts};
+use crate::dotnet::memory::{Code, Runtime};
+use crate::gcdump::names;
+use crate::model::code_address;
+
+/// The live objects of a heap.
+pub struct LiveHeap {
+    pub(super) heap: HeapCopy,
+    pub(super) layouts: Layouts,
+    /// A bit for each word of the copy, set where a live object starts.
+    pub(super) marks: Vec<u64>,
+    /// The objects that each kind of root holds, by the kind's name in a `.gcdump`.
+    pub(super) roots: Vec<(&'static str, Vec<Position>)>,
+    /// A key and its value, in order.
+    pub(super) dependent: Vec<(Position, Position)>,
+    pub objects: u64,
+    pub references: u64,
+    /// References that lead to no object. A whole and consistent capture has none.
+    pub broken_references: u64,
+}
+
+impl LiveHeap {
+    pub fn new(runtime: &Runtime, capture: Capture) -> LiveHeap {
+        let Capture { heap, handles, awaiting_finalizers, thread_statics, threads } = capture;
+        let mut live = LiveHeap {
+            marks: vec![0; heap.words().len().div_ceil(64)],
+            layouts: Layouts::new(runtime, &heap, &handles.long_weak),
+            heap,
+            roots: Vec::new(),
+            dependent: Vec::new(),
+            objects: 0,
+            references: 0,
+            broken_references: 0,
+        };
+        live.add_roots(runtime, names::STRONG_HANDLES, handles.strong);
+        live.add_roots(runtime, names::PINNING_HANDLES, handles.pinned);
+        live.add_roots(runtime, names::THREAD_STATICS, thread_statics);
+        live.add_roots(runtime, names::FINALIZER_QUEUE, awaiting_finalizers);
+        let frozen = live.frozen_objects(runtime);
+        live.add_roots(runtime, names::FROZEN_OBJECTS, frozen);
+        let waiting = live.add_dependents(runtime, handles.dependent);
+        // A stale word can revive an object whose references a background collection has since freed.
+        let broken_references = live.broken_references;
+        let locals = live.objects_seen_by(runtime, &threads);
+        live.add_roots(runtime, names::LOCALS, locals);
+        live.add_dependents(runtime, waiting);
+        live.broken_references = broken_references;
+        live.dependent.sort_unstable();
+        live
+    }
+
+    /// The live object at an address.
+    #[inline]
+    pub(super) fn find(&self, address: u64) -> Option<Position> {
+        self.heap.locate(address).map(|(position, _)| position).filter(|&position| self.is_marked(position))
+    }
+
+    /// A live object's layout, and the words from its start on.
+    #[inline]
+    pub(super) fn object(&self, position: Position) -> (&Layout, &[u64]) {
+        let words = &self.heap.words()[position..];
+        (&self.layouts.all[self.layouts.index_of(words[0])], words)
+    }
+
+    /// In order of address.
+    pub(super) fn positions(&self) -> impl Iterator<Item = Position> {
+        self.marks.iter().enumerate().flat_map(|(index, &bits)| {
+            let remaining = std::iter::successors(Some(bits), |bits| Some(bits & bits.wrapping_sub(1)));
+            remaining.take_while(|&bits| bits != 0).map(move |bits| 64 * index + bits.trailing_zeros() as usize)
+        })
+    }
+
+    #[inline]
+    fn is_marked(&self, position: Position) -> bool {
+        self.marks[position / 64] >> (position % 64) & 1 != 0
+    }
+
+    fn add_roots(&mut self, runtime: &Runtime, name: &'static str, addresses: Vec<u64>) {
+        let addresses = addresses.into_iter().filter(|&address| address != 0);
+        let mut positions: Vec<_> = addresses.filter_map(|address| self.mark_from(runtime, address)).collect();
+        positions.sort_unstable();
+        positions.dedup();
+        self.roots.push((name, positions));
+    }
+
+    /// Marks the value of each live key, and returns the pairs whose keys are not live.
+    fn add_dependents(&mut self, runtime: &Runtime, mut pairs: Vec<(u64, u64)>) -> Vec<(u64, u64)> {
+        loop {
+            let count = pairs.len();
+            pairs.retain(|&(key, value)| {
+                let Some(key) = self.find(key) else { return true };
+                if let Some(value) = self.mark_from(runtime, value) {
+                    self.dependent.push((key, value));
+                }
+                false
+            });
+            if pairs.len() == count {
+                return pairs;
+            }
+        }
+    }
+
+    /// Marks an object and all that it reaches.
+    fn mark_from(&mut self, runtime: &Runtime, root: u64) -> Option<Position> {
+        let mut pending = vec![root];
+        while let Some(address) = pending.pop() {
+            self.references += 1;
+            let Some((position, region)) = self.heap.locate(address).filter(|_| address.is_multiple_of(8)) else {
+                self.broken_references += 1;
+                continue;
+            };
+            if self.is_marked(position) {
+                continue;
+            }
+            let words = &self.heap.words()[position..region.end];
+            let layout = self.layouts.learn(runtime, words).map(|index| &self.layouts.all[index]);
+            let Some(layout) = layout.filter(|layout| !layout.is_free) else {
+                self.broken_references += 1;
+                continue;
+            };
+            self.marks[position / 64] |= 1 << (position % 64);
+            self.objects += 1;
+            layout.visit_references(words, |_, target| pending.push(target));
+        }
+        self.find(root)
+    }
+
+    fn frozen_objects(&mut self, runtime: &Runtime) -> Vec<u64> {
+        let mut addresses = Vec::new();
+        for (_, positions) in self.heap.regions().filter(|(region, _)| region.is_frozen) {
+            self.layouts.walk(runtime, self.heap.words(), positions, |object| {
+                addresses.push(self.heap.address_of(object.start));
+                true
+            });
+        }
+        addresses
+    }
+
+    /// The objects that a word in a register or on a stack points into.
+    fn objects_seen_by(&mut self, runtime: &Runtime, threads: &[ThreadRoots]) -> Vec<u64> {
+        let managed = threads.iter().filter(|thread| self.may_run_managed_code(runtime, thread));
+        let words = managed.flat_map(|thread| thread.registers.iter().chain(&thread.stack));
+        let mut seen: Vec<(Position, Range<Position>)> = words.filter_map(|&word| self.heap.locate(word)).collect();
+        seen.sort_unstable_by_key(|(position, _)| *position);
+        let mut addresses = Vec::new();
+        for in_region in seen.chunk_by(|a, b| a.1 == b.1) {
+            let mut wanted = in_region.iter().map(|(position, _)| *position).peekable();
+            self.layouts.walk(runtime, self.heap.words(), in_region[0].1.clone(), |object| {
+                while let Some(position) = wanted.next_if(|&position| position < object.end) {
+                    if position >= object.start {
+                        addresses.push(self.heap.address_of(object.start));
+                    }
+                }
+                wanted.peek().is_some()
+            });
+        }
+        addresses
+    }
+
+    /// The stacks of the collector's own threads are full of stale pointers, and have no managed return address.
+    fn may_run_managed_code(&self, runtime: &Runtime, thread: &ThreadRoots) -> bool {
+        const LOWEST_CODE: u64 = 1 << 16;
+        let stack = thread.stack_start..thread.stack_start + 8 * thread.stack.len() as u64;
+        let words = thread.registers.iter().chain(&thread.stack).map(|&word| code_address(word));
+        let mut candidates =
+            words.filter(|word| *word >= LOWEST_CODE && !stack.contains(word) && self.heap.locate(*word).is_none());
+        let is_managed = |word| matches!(runtime.code_at(word), Ok(Some(Code::Method(_) | Code::Precompiled { .. })));
+        runtime.with_cached_pages(|| candidates.any(is_managed))
+    }
+}
