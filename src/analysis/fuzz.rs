@@ -13,7 +13,7 @@ use super::views::{self, per_operation};
 const MAX_UNPACKED: u64 = 4 << 20;
 
 pub fn fuzz(data: &[u8]) {
-    let Ok(input) = super::unpack(data) else { return };
+    let Ok(input) = super::timeline::unpack(data) else { return };
     let options = Options {
         has_timeline: data.len().is_multiple_of(2),
         filter: Filter { during: data.len().is_multiple_of(5).then(|| "GC".into()), ..Filter::default() },

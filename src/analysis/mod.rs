@@ -6,6 +6,7 @@
 
 mod address_resolver;
 mod classify;
+pub mod clock;
 mod debug_names;
 mod ending;
 mod event_name;
@@ -18,7 +19,6 @@ mod frame;
 mod fuzz;
 mod gc;
 pub mod heap;
-mod input;
 mod jit;
 mod load;
 mod order;
@@ -46,7 +46,6 @@ pub use filter::Filter;
 pub use frame::{CodeKind, Frame, FrameId};
 #[cfg(fuzzing)]
 pub use fuzz::fuzz;
-pub use input::unpack;
 pub use load::{EventVisitor, ListedEvent, Loading, Options, load};
 pub use stack_table::{StackId, StackTable};
 pub use thread_stacks::{ThreadGroup, thread_groups};

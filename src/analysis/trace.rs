@@ -25,6 +25,10 @@ pub struct Trace {
     pub sample_period: u64,
     /// When the trace started, in RFC 3339.
     pub started: String,
+    /// It is long, or was chosen by the clock, so seconds from its start would tell a reader little.
+    pub speaks_clock_time: bool,
+    /// `--since` or `--until` chose it, so its paths alone would give a trace with another start.
+    pub is_excerpt: bool,
     /// The time of its last event.
     pub length: u64,
     /// From `--from` to `--to`, as far as the trace goes.

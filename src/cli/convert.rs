@@ -7,55 +7,96 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
+use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use super::report::missing;
+use super::timeline::Loaded;
 use super::trace_file::{self, Selection, is_standard_stream};
 use super::{UsageError, say};
-use crate::analysis::Options;
-use crate::analysis::views::warnings::{sample_warnings, warnings};
-use crate::export::{self, Measure, Profile};
+use crate::analysis::findings::findings;
+use crate::analysis::{Options, Trace};
+use crate::export::{self, Measure, Profile, html};
 
+/// The formats of `dotnet-trace` that are not written here, and what to type instead.
+const REFUSED_FORMATS: [(&str, &str); 2] = [
+    ("chromium", "use --format speedscope, or --format html for a page with a timeline"),
+    ("nettrace", "a recording is a .nettrace already, so leave --format out, or give --format speedscope"),
+];
+
+/// The command line of `convert`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .nettrace from ucollect or dotnet-trace; also gzipped or zipped, or - for standard input
-    file: PathBuf,
+    /// Traces, or folders or archives of them, which are read as one timeline; - is standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
     /// The format to write
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = format_parser())]
     format: Format,
-    /// What a stack's width stands for
-    #[arg(long, default_value = "cpu", ignore_case = true)]
-    view: Measure,
-    /// Where to write, or - for standard output [default: beside FILE, with the format's extension]
+    /// What a stack's width stands for; a page has every view, and opens with this one [default: cpu]
+    #[arg(long, ignore_case = true)]
+    view: Option<Measure>,
+    /// With html: colour the graph by what grew and what shrank since this other trace
+    #[arg(long, value_name = "OTHER")]
+    baseline: Option<PathBuf>,
+    /// Where to write, or - for standard output [default: beside the first PATH, with the format's extension]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     #[command(flatten)]
     selection: Selection,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+/// What `convert` can write.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
     /// A line for each stack, for flamegraph.pl and inferno
     Folded,
     /// JSON for speedscope
     Speedscope,
     /// Gzipped protobuf for pprof, Pyroscope and Parca
     Pprof,
-    /// A flame graph and a timeline in one page that works offline
+    /// Findings, a timeline, a flame graph and tables in one page that works offline
     Html,
 }
 
+pub fn format_parser() -> impl TypedValueParser<Value = Format> {
+    let written = Format::value_variants().iter().filter_map(ValueEnum::to_possible_value);
+    let refused = REFUSED_FORMATS.map(|(name, _)| PossibleValue::new(name).hide(true));
+    PossibleValuesParser::new(written.chain(refused)).try_map(|text| {
+        match REFUSED_FORMATS.iter().find(|(name, _)| text.eq_ignore_ascii_case(name)) {
+            Some((_, fix)) => Err(fix.to_string()),
+            None => Format::from_str(&text, true),
+        }
+    })
+}
+
+/// Converts a whole trace to a file beside it.
+pub fn beside(trace: &Path, format: Format) -> anyhow::Result<()> {
+    let paths = vec![trace.to_owned()];
+    run(&Args { paths, format, view: None, baseline: None, output: None, selection: Selection::default() })?;
+    Ok(())
+}
+
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    if args.baseline.is_some() && args.format != Format::Html {
+        bail!(UsageError(
+            "only a page can show a baseline\nfix: add --format html, or run `ucollect report FILE --baseline OTHER`".into()
+        ));
+    }
     let options = Options { has_timeline: args.format == Format::Html, ..args.selection.options()? };
     let output = output_path(args)?;
-    let profile = Profile::new(trace_file::read(&args.file, &options, None)?, args.view);
-    let mut warnings = warnings(&profile.trace);
-    if args.view == Measure::Cpu {
-        warnings.extend(sample_warnings(&profile.trace));
+    let loaded = trace_file::read_all(&args.paths, &args.selection, &options, false, None)?;
+    let view = chosen_view(args, &loaded.trace);
+    let mut warnings = loaded.warnings(view == Measure::Cpu || args.format == Format::Html);
+    let baseline = args.baseline.as_deref().map(|path| read_baseline(path, &options, &loaded.trace)).transpose()?;
+    for warning in baseline.iter().flat_map(|baseline| baseline.warnings(false)) {
+        warnings.push(format!("in the baseline, {warning}"));
     }
-    let warnings: Vec<_> = warnings.iter().map(ToString::to_string).collect();
-    warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
-    if profile.entries.is_empty() {
-        bail!(match args.view {
+    for warning in &warnings {
+        say(&format!("warning: {warning}"));
+    }
+    if !view.is_in(&loaded.trace) {
+        bail!(match view {
             Measure::Cpu => missing::SAMPLES,
             Measure::Blocked => missing::WAITS,
             Measure::Alloc => missing::ALLOCATIONS,
@@ -63,12 +104,16 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         });
     }
 
-    let name = trace_file::display_name(&args.file);
+    let title = trace_file::title(&args.paths);
     let write = |out: &mut dyn Write| match args.format {
-        Format::Folded => export::folded::write(&profile, out),
-        Format::Speedscope => export::speedscope::write(&profile, &name, out),
-        Format::Pprof => export::pprof::write(&profile, out),
-        Format::Html => export::html::write(&profile, &name, &warnings, out),
+        Format::Folded => export::folded::write(&Profile::new(loaded.trace, view), out),
+        Format::Speedscope => export::speedscope::write(&Profile::new(loaded.trace, view), &title, out),
+        Format::Pprof => export::pprof::write(&Profile::new(loaded.trace, view), out),
+        Format::Html => {
+            let findings = page_findings(&loaded, &args.paths);
+            let baseline = args.baseline.as_deref().map(trace_file::display_name).zip(baseline.map(|it| it.trace));
+            html::write(html::Contents { title, trace: loaded.trace, baseline, first_view: view, warnings, findings }, out)
+        }
     };
     if is_standard_stream(&output) {
         trace_file::to_stdout(write)?;
@@ -84,38 +129,71 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn output_path(args: &Args) -> Result<PathBuf, UsageError> {
-    let output = args.output.clone().unwrap_or_else(|| {
-        if is_standard_stream(&args.file) {
-            return args.file.clone();
-        }
-        let mut path = trace_file::without_extensions(&args.file).into_os_string();
-        path.push(match args.view {
-            Measure::Cpu => "",
-            Measure::Blocked => ".blocked",
-            Measure::Alloc => ".alloc",
-            Measure::Exceptions => ".exceptions",
-        });
-        path.push(match args.format {
-            Format::Folded => ".folded",
-            Format::Speedscope => ".speedscope.json",
-            Format::Pprof => ".pb.gz",
-            Format::Html => ".html",
-        });
-        path.into()
+/// A page holds every view, so it is worth writing if the trace has any.
+fn chosen_view(args: &Args, trace: &Trace) -> Measure {
+    let first_present = Measure::ALL.into_iter().find(|measure| measure.is_in(trace));
+    args.view.or(first_present.filter(|_| args.format == Format::Html)).unwrap_or(Measure::Cpu)
+}
+
+fn read_baseline(path: &Path, options: &Options, trace: &Trace) -> anyhow::Result<Loaded> {
+    let baseline = trace_file::read_baseline(path, &Options { has_timeline: false, ..options.clone() })?;
+    if baseline.trace.sample_kind != trace.sample_kind {
+        bail!("one trace samples CPU time and the other thread time\nfix: record both with the same tool");
+    }
+    Ok(baseline)
+}
+
+fn page_findings(loaded: &Loaded, paths: &[PathBuf]) -> Vec<html::Finding> {
+    let command = trace_file::report_command(paths);
+    let found = findings(&loaded.trace, &command).into_iter().map(|finding| html::Finding {
+        kind: finding.kind,
+        process: finding.process_index,
+        method: finding.fields["method"].as_str().map(str::to_owned),
+        span: finding.span,
+        text: finding.text,
+        next: finding.next,
     });
+    found.collect()
+}
+
+fn output_path(args: &Args) -> Result<PathBuf, UsageError> {
+    let output = args.output.clone().unwrap_or_else(|| default_output(args));
     let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let is_trace = output.extension().is_some_and(|it| it == "nettrace") && output.exists();
+    let is_input = |output| args.paths.iter().chain(&args.baseline).any(|path| identity(path) == Some(output));
     if is_standard_stream(&output) {
         if args.format == Format::Pprof && io::stdout().is_terminal() {
             return Err(UsageError(
                 "pprof's format is binary, and stdout is a terminal\nfix: name a file with -o".into(),
             ));
         }
-    } else if is_trace || identity(&output).is_some_and(|output| Some(output) == identity(&args.file)) {
+    } else if is_trace || identity(&output).is_some_and(is_input) {
         return Err(UsageError(format!("-o {} would replace a trace\nfix: choose another name", output.display())));
     }
     Ok(output)
+}
+
+fn default_output(args: &Args) -> PathBuf {
+    let first = &args.paths[0];
+    if is_standard_stream(first) {
+        return first.clone();
+    }
+    // A folder may be given as `flight/`, or as `.`.
+    let named = first.file_name().map_or_else(|| first.join("timeline"), |name| first.with_file_name(name));
+    let mut path = trace_file::without_extensions(&named).into_os_string();
+    path.push(match args.view {
+        None | Some(Measure::Cpu) => "",
+        Some(Measure::Blocked) => ".blocked",
+        Some(Measure::Alloc) => ".alloc",
+        Some(Measure::Exceptions) => ".exceptions",
+    });
+    path.push(match args.format {
+        Format::Folded => ".folded",
+        Format::Speedscope => ".speedscope.json",
+        Format::Pprof => ".pb.gz",
+        Format::Html => ".html",
+    });
+    path.into()
 }
 
 /// A new file is as private as a trace, and takes the place of an old one only when it is whole.

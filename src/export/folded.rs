@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Measure, Profile};
+use super::profile::{Measure, Profile};
 use crate::model::printable;
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {

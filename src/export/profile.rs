@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::analysis::{CodeKind, Frame, FrameId, RowContext, SampleKind, StackId, Trace, WaitKind};
+use crate::analysis::{CodeKind, Frame, FrameId, RowContext, StackId, Trace, WaitKind};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+/// What a stack's width stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Measure {
     /// Samples
     Cpu,
@@ -16,6 +18,7 @@ pub enum Measure {
     Exceptions,
 }
 
+/// One measure of a trace.
 pub struct Profile {
     /// With the labels that this view adds to its frames and stacks.
     pub trace: Trace,
@@ -23,6 +26,7 @@ pub struct Profile {
     pub entries: Vec<Entry>,
 }
 
+/// The total of one stack on one thread.
 pub struct Entry {
     pub site: RowContext,
     pub count: u64,
@@ -30,47 +34,52 @@ pub struct Entry {
     pub weight: u64,
 }
 
-impl Profile {
-    /// A wait ends in a frame for its kind, and an allocation or an exception in one for its type.
-    pub fn new(mut trace: Trace, measure: Measure) -> Profile {
-        let (frames, stacks, texts) = (&mut trace.frames, &mut trace.stacks, &trace.texts);
+impl Measure {
+    pub const ALL: [Measure; 4] = [Measure::Cpu, Measure::Blocked, Measure::Alloc, Measure::Exceptions];
+
+    pub fn is_in(self, trace: &Trace) -> bool {
+        match self {
+            Measure::Cpu => !trace.samples.is_empty(),
+            Measure::Blocked => trace.waits.iter().any(|row| row.detail.kind != WaitKind::Idle),
+            Measure::Alloc => !trace.allocations.is_empty(),
+            Measure::Exceptions => !trace.exceptions.is_empty(),
+        }
+    }
+
+    /// In the order of threads, then of stacks. A wait ends in a frame for its kind, and an allocation or an exception
+    /// in one for its type. These are added to the trace.
+    pub fn entries(self, trace: &mut Trace) -> Vec<Entry> {
+        let Trace { frames, stacks, texts, .. } = trace;
         let mut labels = HashMap::new();
-        let mut labelled = |site: RowContext, label: &str| {
+        let mut labelled = |site: RowContext, label: &str, count, weight| {
             let frame = *labels.entry(label.to_owned()).or_insert_with(|| {
                 frames.push(Frame::label(format!("[{label}]"), CodeKind::Label));
                 FrameId(frames.len() as u32 - 1)
             });
-            RowContext { stack: stacks.push(site.stack, frame), ..site }
+            Entry { site: RowContext { stack: stacks.push(site.stack, frame), ..site }, count, weight }
         };
-        let entry = |site, count, weight| Entry { site, count, weight };
-        let mut entries: Vec<_> = match measure {
-            Measure::Cpu => trace.samples.iter().map(|row| entry(row.site, row.total.count, row.total.count)).collect(),
+        let mut entries: Vec<_> = match self {
+            Measure::Cpu => (trace.samples.iter())
+                .map(|row| Entry { site: row.site, count: row.total.count, weight: row.total.count })
+                .collect(),
             Measure::Blocked => (trace.waits.iter().filter(|row| row.detail.kind != WaitKind::Idle))
-                .map(|row| entry(labelled(row.site, row.detail.kind.label()), row.total.count, row.total.amount))
+                .map(|row| labelled(row.site, row.detail.kind.label(), row.total.count, row.total.amount))
                 .collect(),
             Measure::Alloc => (trace.allocations.iter())
-                .map(|row| {
-                    entry(labelled(row.site, &texts[row.detail.type_name as usize]), row.total.count, row.total.amount)
-                })
+                .map(|row| labelled(row.site, &texts[row.detail.type_name as usize], row.total.count, row.total.amount))
                 .collect(),
             Measure::Exceptions => (trace.exceptions.iter())
-                .map(|row| {
-                    entry(labelled(row.site, &texts[row.detail.type_name as usize]), row.total.count, row.total.count)
-                })
+                .map(|row| labelled(row.site, &texts[row.detail.type_name as usize], row.total.count, row.total.count))
                 .collect(),
         };
         entries.sort_unstable_by_key(|entry| (entry.site.thread, entry.site.stack, entry.site.slice));
-        Profile { trace, measure, entries }
+        entries
     }
+}
 
-    pub fn title(&self) -> &'static str {
-        match self.measure {
-            Measure::Cpu if self.trace.sample_kind == SampleKind::ThreadTime => "Thread time",
-            Measure::Cpu => "CPU",
-            Measure::Blocked => "Blocked time",
-            Measure::Alloc => "Allocations",
-            Measure::Exceptions => "Exceptions",
-        }
+impl Profile {
+    pub fn new(mut trace: Trace, measure: Measure) -> Profile {
+        Profile { entries: measure.entries(&mut trace), trace, measure }
     }
 
     /// The weights of all threads together.

@@ -1,15 +1,15 @@
 //! speedscope's file format: a sampled profile for each thread, the busiest first.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use super::{Measure, Profile};
+use super::profile::{Measure, Profile};
 use crate::analysis::StackId;
 
+/// The whole document.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct File<'a> {
@@ -22,6 +22,7 @@ struct File<'a> {
     profiles: Vec<Sampled<'a>>,
 }
 
+/// One thread's stacks and their weights.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Sampled<'a> {
@@ -35,13 +36,15 @@ struct Sampled<'a> {
 }
 
 /// Spelled out only while they are written, since frame lists are far larger than the table of stacks.
-struct Stacks<'a>(&'a Profile, Vec<StackId>);
+struct Stacks<'a> {
+    profile: &'a Profile,
+    ids: Vec<StackId>,
+}
 
 impl Serialize for Stacks<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(
-            self.1.iter().map(|&stack| self.0.frames(stack).iter().rev().map(|frame| frame.0).collect::<Vec<_>>()),
-        )
+        let root_first = |&stack| self.profile.frames(stack).iter().rev().map(|frame| frame.0).collect::<Vec<_>>();
+        out.collect_seq(self.ids.iter().map(root_first))
     }
 }
 
@@ -62,21 +65,18 @@ pub fn write(profile: &Profile, name: &str, out: &mut dyn Write) -> io::Result<(
         .map(|(thread, weights)| {
             let thread = &trace.threads[thread as usize];
             let name = format!("{}, thread {} {}", trace.processes[thread.process].label(), thread.tid, thread.name);
-            let (stacks, weights): (Vec<_>, Vec<_>) = weights.into_iter().unzip();
-            let (end_value, samples) = (weights.iter().sum(), Stacks(profile, stacks));
             Sampled {
                 r#type: "sampled",
                 name: name.trim_end().to_owned(),
                 unit,
                 start_value: 0.0,
-                end_value,
-                samples,
-                weights,
+                end_value: weights.values().sum(),
+                samples: Stacks { profile, ids: weights.keys().copied().collect() },
+                weights: weights.into_values().collect(),
             }
         })
         .collect();
-    // The bits of numbers that are not negative have the numbers' order.
-    profiles.sort_by_key(|profile| Reverse(profile.end_value.to_bits()));
+    profiles.sort_by(|a, b| b.end_value.total_cmp(&a.end_value));
 
     let frames: Vec<_> = trace.frames.iter().map(|frame| json!({"name": frame.name, "file": frame.module})).collect();
     let file = File {

@@ -180,19 +180,18 @@ fn wrapping_piping_and_user_change_nothing_and_a_cut_file_keeps_its_start() {
 fn each_mistake_is_named_with_its_fix() {
     isolated(|| {
         record_split();
-        sh("printf 'PERFILE2h\\0\\0\\0' > perf.data; : > empty; echo '{}' > p.json; xz -k a.nettrace; tar cf a.tar a.nettrace
+        sh("printf 'PERFILE2h\\0\\0\\0' > perf.data; : > empty; echo '{}' > p.json; xz -k a.nettrace; mkdir none
             zip -q other.zip perf.data; head -c 30 a.nettrace > stub; printf 'Nettrace\\0\\0\\0\\0\\7\\0\\0\\0\\0\\0\\0\\0' > v7");
         for (command, status, cause) in [
             ("report perf.data", 1, "Linux perf"),
             ("report empty", 1, "empty"),
             ("report p.json", 1, "JSON"),
             ("report a.nettrace.xz", 1, "xz -dc"),
-            ("report a.tar", 1, "tar archive"),
             ("report other.zip", 1, "no .nettrace file in it"),
             ("report /bin/sh", 1, "a program"),
             ("report stub", 1, "ends at byte 30"),
             ("report v7", 1, "version 7"),
-            ("report .", 1, "folder"),
+            ("report none", 1, "folder"),
             ("report absent", 1, "cannot open absent"),
             ("report a.nettrace -n shop", 1, "split ("),
             ("report a.nettrace topN -n 5", 1, "--top"),
@@ -202,6 +201,7 @@ fn each_mistake_is_named_with_its_fix() {
             ("report a.nettrace --from 2 --to 1", 2, "not after"),
             ("report a.nettrace gc --tree", 2, "cpu view"),
             ("convert a.nettrace --format folded -o a.nettrace", 2, "replace a trace"),
+            ("convert a.nettrace --format folded --baseline a.nettrace", 2, "only a page"),
             ("convert a.nettrace --format folded -o no/folder", 1, "cannot write"),
             ("convert a.nettrace --format html --view blocked", 1, "--profile thread-time"),
         ] {

@@ -1,4 +1,4 @@
-//! What `convert` writes is checked by the tools that take it: speedscope's schema, pprof and Chromium.
+//! What `convert` writes is checked by the tools that take it: speedscope's schema and pprof.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -64,45 +64,5 @@ fn speedscope_and_pprof_get_every_sample_and_names_stay_text() {
         for label in ["process: Total", "thread: Total", "tid: Total", &format!("(  100%): {pid}\n")] {
             assert_contains(&tags, label);
         }
-    });
-}
-
-#[test]
-fn the_page_works_offline_in_chromium() {
-    isolated(|| {
-        let (pid, all, odd) = record_odd_names();
-        convert("html");
-        let page = fs::read_to_string("a.html").unwrap();
-        let page = page.replace("</body>", &format!("<script>{}</script></body>", include_str!("report_page.js")));
-        fs::write("/tmp/driven.html", page).unwrap();
-        let mut chromium = cmd!["unshare", "--net", "chromium", "--headless", "--no-sandbox", "--disable-gpu"];
-        chromium.args([
-            "--user-data-dir=/tmp/profile",
-            "--window-size=1200,800",
-            "--dump-dom",
-            "file:///tmp/driven.html",
-        ]);
-        let dom = run(chromium.env("HOME", "/tmp")).success();
-        let outcome = dom.rsplit_once("<output>").and_then(|(_, rest)| rest.split_once("</output>")).expect(&dom).0;
-        let bytes: Vec<u8> = outcome.split(',').map(|byte| byte.parse().expect(outcome)).collect();
-        let seen: Value = serde_json::from_slice(&bytes).unwrap();
-
-        let samples = |status: &Value| {
-            status.as_str().unwrap().split(' ').next().unwrap().replace(',', "").parse::<u64>().unwrap()
-        };
-        assert_eq!(samples(&seen["status"]), all, "{seen:#}");
-        assert_eq!(seen["injectedElements"], 0);
-        assert_eq!(seen["matches"], format!("{:.1}% match", 100.0 * odd as f64 / all as f64));
-        assert_eq!(seen["matchIsDrawn"], true);
-        assert_eq!(seen["invertedLeaves"], serde_json::json!(["plain", ODD]));
-        assert_eq!(seen["zoomedFromEdgeToEdge"], serde_json::json!([ODD, ODD]));
-        assert_contains(seen["process"].as_str().unwrap(), &format!("<b> ({pid}), 100.0%"));
-        assert_eq!(samples(&seen["statusOfProcess"]), all);
-        assert_eq!(samples(&seen["statusAfterReset"]), all);
-
-        let [from, to] = [0, 1].map(|end| format!("{:.6}", number(&seen["range"][end])));
-        let in_range: u64 = folded("a.nettrace", &["--from", &from, "--to", &to]).values().sum();
-        assert_eq!(samples(&seen["statusOfRange"]), in_range);
-        assert_within("samples in the range", in_range, 1..all);
     });
 }

@@ -25,5 +25,6 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         brief(method)
     );
     let fields = json!({ "count": total.count, "seconds": seconds, "method": method });
-    vec![Finding { impact, ..subject.finding("contention", Rank::Cause, &text, subject.report("blocked"), fields) }]
+    let span = subject.span_of(rows());
+    vec![Finding { impact, span, ..subject.finding("contention", Rank::Cause, &text, subject.report("blocked"), fields) }]
 }

@@ -28,5 +28,5 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     );
     let fields = json!({ "count": count, "per_second": per_second, "commonest_type": type_name, "method": method });
     let finding = subject.finding("exceptions", Rank::Cause, &text, subject.report("exceptions"), fields);
-    vec![Finding { impact: per_second * SECONDS_EACH, ..finding }]
+    vec![Finding { impact: per_second * SECONDS_EACH, span: subject.span_of(rows()), ..finding }]
 }

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use crate::analysis::clock::{Clock, Precision};
+use crate::analysis::trace::Trace;
+
 /// How likely a kind of finding is to be the cause of the others. The likeliest comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
@@ -41,4 +44,16 @@ pub struct Finding<'a> {
     /// When it happened, unless that is throughout.
     #[serde(skip)]
     pub span: Option<Range<u64>>,
+}
+
+impl Finding<'_> {
+    /// Says when it happened, at the end of its sentence and as `since` and `until`.
+    pub(super) fn add_clock_time(&mut self, trace: &Trace) {
+        let Some(span) = &self.span else { return };
+        let clock = Clock::local(&trace.started);
+        let when = clock.spell_span(span, clock.precision_within(&trace.window));
+        self.text = format!("{} ({when}).", self.text.trim_end_matches('.'));
+        self.fields["since"] = clock.spell(span.start, Precision::Exact).into();
+        self.fields["until"] = clock.spell(span.end, Precision::Exact).into();
+    }
 }

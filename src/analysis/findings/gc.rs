@@ -31,5 +31,8 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     let has_allocations = subject.trace.allocations.iter().any(|row| row.site.process as usize == subject.index);
     let next = subject.report(if has_allocations && reason.starts_with("Alloc") { "alloc" } else { "gc" });
     let impact = gcs.pause_percent_of_trace / 100.0;
-    vec![Finding { impact, ..subject.finding("gc", Rank::Cause, &text, next, fields) }]
+    let stops = subject.process.gc.collections.iter().flat_map(|gc| &gc.stops);
+    let pauses = stops.flat_map(|stop| subject.trace.chosen.parts_of(stop.clone()));
+    let span = subject.span_of_times(pauses.map(|pause| (pause.start, pause.end - pause.start)));
+    vec![Finding { impact, span, ..subject.finding("gc", Rank::Cause, &text, next, fields) }]
 }

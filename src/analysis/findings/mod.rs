@@ -46,6 +46,11 @@ pub fn findings<'a>(trace: &'a Trace, command: &'a str) -> Vec<Finding<'a>> {
     for subject in Subject::all(trace, command) {
         found.extend(FINDERS.iter().flat_map(|find| find(&subject)));
     }
+    if trace.speaks_clock_time {
+        for finding in &mut found {
+            finding.add_clock_time(trace);
+        }
+    }
     found.sort_by(|a, b| a.rank.cmp(&b.rank).then(b.impact.total_cmp(&a.impact)));
     // On a crowded host every process waits for a CPU, which is one fact.
     let mut has_blocked = false;

@@ -6,6 +6,8 @@ use std::ops::Range;
 use serde_json::Value;
 
 use super::finding::{Finding, Rank};
+use crate::analysis::clock::{Clock, Precision};
+use crate::analysis::timeline::busiest_span;
 use crate::analysis::ending::Thrown;
 use crate::analysis::figures::{method_name, ranked, ratio, seconds, sum};
 use crate::analysis::frame::FrameId;
@@ -13,6 +15,7 @@ use crate::analysis::trace::{Process, Row, Sample, SampleKind, Trace, Wait};
 use crate::analysis::words::clipped;
 
 const NAME_WIDTH: usize = 60;
+const MILLISECOND: u64 = 1_000_000;
 
 /// A selected process with its rows.
 pub struct Subject<'a> {
@@ -92,6 +95,13 @@ impl<'a> Subject<'a> {
         if self.needs_pid {
             command += &format!(" -p {}", self.process.pid);
         }
+        let is_part = self.trace.is_excerpt || span != (0..self.trace.length);
+        // A flight recorder deletes files, and with them the start that seconds would count from.
+        if self.trace.speaks_clock_time && is_part {
+            let clock = Clock::local(&self.trace.started);
+            let [since, until] = [span.start, span.end + MILLISECOND].map(|time| clock.spell(time, Precision::Exact));
+            return format!("{command} --since {since} --until {until}");
+        }
         // Rounded outwards, to hundredths of a second.
         if span.start > 0 {
             command += &format!(" --from {}", (span.start / 10_000_000) as f64 / 100.0);
@@ -100,6 +110,17 @@ impl<'a> Subject<'a> {
             command += &format!(" --to {}", (span.end / 10_000_000 + 1) as f64 / 100.0);
         }
         command
+    }
+
+    /// When nearly all of these rows happened, unless that is throughout.
+    pub fn span_of<T: 'a>(&self, rows: impl Iterator<Item = &'a Row<T>>) -> Option<Range<u64>> {
+        busiest_span(self.trace, rows.map(|row| (row.site.slice, row.total.amount.max(row.total.count))))
+    }
+
+    /// The same, for things that have a time and a weight.
+    pub fn span_of_times(&self, weights: impl Iterator<Item = (u64, u64)>) -> Option<Range<u64>> {
+        let slice = |time: u64| time.saturating_sub(self.trace.window.start) / self.trace.slice_length;
+        busiest_span(self.trace, weights.map(|(time, weight)| (slice(time).try_into().unwrap_or(u16::MAX), weight)))
     }
 
     /// The command that records this process again, with more.

@@ -54,6 +54,8 @@ impl Loading<'_> {
             sample_kind,
             sample_period: period.unwrap_or(self.file.sample_period).max(1),
             started: start_time(&self.files.first_header.unwrap_or_default()),
+            speaks_clock_time: false,
+            is_excerpt: false,
             length,
             window: self.window.start..self.window.end.min(length).max(self.window.start),
             covered: self.chosen.intersection(&self.files.recorded),

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::args::{Args, View};
 use super::text::{Page, say_lines};
-use crate::analysis::views::warnings::{sample_warnings, warnings};
 use crate::analysis::{SampleKind, Trace};
+use crate::cli::timeline::{Loaded, TimelineJson};
 use crate::cli::trace_file;
 
 /// A view's figures, which can also be put into words.
@@ -24,6 +24,7 @@ pub struct Envelope<'a> {
     started: &'a str,
     seconds: f64,
     sample_kind: SampleKind,
+    timeline: TimelineJson<'a>,
     pub warnings: Vec<String>,
     /// What the recording said.
     notes: &'a [String],
@@ -33,6 +34,7 @@ pub struct Envelope<'a> {
 pub struct Report<'a> {
     pub args: &'a Args,
     pub trace: &'a Trace,
+    pub loaded: &'a Loaded,
     pub envelope: Envelope<'a>,
     /// What the trace is called in a heading.
     title: String,
@@ -41,32 +43,29 @@ pub struct Report<'a> {
 }
 
 impl Envelope<'_> {
-    pub fn new(view: View, trace: &Trace) -> Envelope<'_> {
-        let mut warnings = warnings(trace);
-        if matches!(view, View::Summary | View::Cpu) {
-            warnings.extend(sample_warnings(trace));
-        }
+    pub fn new(view: View, loaded: &Loaded) -> Envelope<'_> {
+        let trace = &loaded.trace;
         Envelope {
             view,
             started: &trace.started,
             seconds: trace.seconds(),
             sample_kind: trace.sample_kind,
-            warnings: warnings.iter().map(ToString::to_string).collect(),
+            timeline: loaded.json(),
+            warnings: loaded.warnings(matches!(view, View::Summary | View::Cpu)),
             notes: &trace.integrity.notes,
         }
     }
 }
 
 impl<'a> Report<'a> {
-    pub fn new(args: &'a Args, view: View, trace: &'a Trace) -> Report<'a> {
-        let path = &args.paths()[0];
-        let file = if trace_file::is_standard_stream(path) { "FILE".into() } else { path.display().to_string() };
+    pub fn new(args: &'a Args, view: View, loaded: &'a Loaded) -> Report<'a> {
         Report {
             args,
-            trace,
-            envelope: Envelope::new(view, trace),
-            title: trace_file::display_name(path),
-            command: format!("ucollect report {file}"),
+            trace: &loaded.trace,
+            loaded,
+            envelope: Envelope::new(view, loaded),
+            title: trace_file::title(args.paths()),
+            command: trace_file::report_command(args.paths()),
         }
     }
 

@@ -132,12 +132,12 @@ pub fn list(args: &Args, options: &Options) -> anyhow::Result<()> {
         }
         if outcome.is_err() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    let trace = trace_file::read(&args.paths()[0], options, Some(&mut print));
+    let loaded = trace_file::read_all(args.paths(), &args.selection, options, false, Some(&mut print));
     if outcome.is_err() {
         return trace_file::quietly(outcome);
     }
-    let trace = trace?;
-    let envelope = Envelope::new(View::Events, &trace);
+    let loaded = loaded?;
+    let envelope = Envelope::new(View::Events, &loaded);
     let mut closing = Vec::new();
     if args.json {
         write_json(&envelope, &mut closing)?;

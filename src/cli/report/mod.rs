@@ -25,7 +25,6 @@ use self::args::View;
 use self::document::Report;
 use self::summary::FirstScreen;
 use super::trace_file;
-use crate::analysis::views::warnings::warnings;
 use crate::analysis::views::{self, baseline as measures};
 use crate::analysis::{Options, Trace};
 
@@ -40,8 +39,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         events::list(args, &options)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let trace = trace_file::read(&args.paths()[0], &options, None)?;
-    let mut report = Report::new(args, view, &trace);
+    let wants_chart = view == View::Summary && args.baseline.is_none();
+    let loaded = trace_file::read_all(args.paths(), &args.selection, &options, wants_chart, None)?;
+    let mut report = Report::new(args, view, &loaded);
     match (&args.baseline, view.weight()) {
         (Some(path), _) => return compare(&mut report, path, &options),
         (None, _) if args.per.is_some() => per_operation::show(&report, args.top_or(DEFAULT_ROWS))?,
@@ -72,14 +72,15 @@ fn show_view(report: &Report<'_>) -> anyhow::Result<()> {
 
 fn compare(report: &mut Report<'_>, path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
     let (args, view) = (report.args, report.envelope.view);
-    let baseline = trace_file::read(path, options, None)?;
+    let loaded = trace_file::read_baseline(path, options)?;
+    let baseline = &loaded.trace;
     if matches!(view, View::Summary | View::Cpu) && baseline.sample_kind != report.trace.sample_kind {
         anyhow::bail!("one trace samples CPU time and the other thread time\nfix: record both with the same tool");
     }
-    report.envelope.warnings.extend(warnings(&baseline).iter().map(|warning| format!("in the baseline, {warning}")));
+    report.envelope.warnings.extend(loaded.warnings(false).iter().map(|warning| format!("in the baseline, {warning}")));
     let top = args.top_or(if view == View::Summary { SUMMARY_ROWS / 2 } else { DEFAULT_ROWS });
     if args.wants_costs() {
-        return per_operation::compare(report, &baseline, top);
+        return per_operation::compare(report, baseline, top);
     }
     let measure = |trace: &Trace| match view {
         View::Summary => measures::of_summary(trace),
@@ -92,6 +93,6 @@ fn compare(report: &mut Report<'_>, path: &Path, options: &Options) -> anyhow::R
         View::Counters => measures::of_counters(trace),
         View::Jit => measures::of_jit(trace),
     };
-    report.show(&measures::compare(&baseline, report.trace, measure, top))?;
+    report.show(&measures::compare(baseline, report.trace, measure, top))?;
     Ok(ExitCode::SUCCESS)
 }

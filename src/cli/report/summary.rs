@@ -23,13 +23,15 @@ pub struct FirstScreen<'a> {
     findings: Vec<Finding<'a>>,
     /// What to record or to run, where the trace cannot answer.
     advice: Vec<String>,
+    #[serde(skip)]
+    timeline_lines: Vec<String>,
 }
 
 impl<'a> FirstScreen<'a> {
     pub fn new(report: &'a Report<'_>, top: usize) -> FirstScreen<'a> {
         let findings = findings(report.trace, &report.command);
         let advice = advice(report.trace, &findings, &report.command);
-        FirstScreen { summary: summary(report.trace, top), findings, advice }
+        FirstScreen { summary: summary(report.trace, top), findings, advice, timeline_lines: report.loaded.lines() }
     }
 }
 
@@ -40,6 +42,9 @@ impl Shown for FirstScreen<'_> {
 
     fn write(&self, page: &mut Page<'_>) {
         write_heading(page, &self.summary);
+        for line in &self.timeline_lines {
+            page.line(line);
+        }
         write_findings(page, &self.findings);
         write_processes(page, &self.summary);
         if !self.advice.is_empty() {

@@ -7,6 +7,7 @@
 mod framing;
 mod metadata;
 mod rows;
+mod skim;
 mod tables;
 #[cfg(test)]
 mod tests;
