@@ -6,6 +6,7 @@ mod bad_files;
 mod check;
 mod deploy;
 mod dotnet;
+mod dump;
 mod durability;
 mod exact_managed;
 mod exact_native;
