@@ -18,7 +18,9 @@ enum { BPF_NOEXIST = 1 };
 
 #define TASK_RUNNING 0
 #define PF_EXITING 0x4
+#define PF_DUMPCORE 0x200
 #define PF_KTHREAD 0x200000
+#define SIGNAL_GROUP_EXIT 0x4
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -76,9 +78,21 @@ struct css_set {
     struct cgroup *dfl_cgrp;
 };
 
+typedef struct {
+	int counter;
+} atomic_t;
+
+struct signal_struct {
+	atomic_t live;
+	int group_exit_code;
+	unsigned int flags;
+	struct mm_struct *oom_mm;
+};
+
 struct task_struct {
-    unsigned int __state, flags;
-    int on_cpu, pid, tgid;
+	unsigned int __state, flags;
+	int on_cpu, pid, tgid, exit_code;
+	struct signal_struct *signal;
     struct mm_struct *mm;
     struct task_struct *real_parent, *group_leader;
     struct pid *thread_pid;

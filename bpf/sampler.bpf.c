@@ -15,6 +15,7 @@
 #include "go.h"
 #include "capture.h"
 #include "waits.h"
+#include "exits.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -46,6 +47,13 @@ int on_wakeup(__u64 *arguments)
     if (wait && wait->since && !wait->runnable_since)
         wait->runnable_since = bpf_ktime_get_ns();
     return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_exit(__u64 *arguments)
+{
+	note_exit((struct task_struct *)arguments[0]);
+	return 0;
 }
 
 SEC("iter/task")

@@ -30,7 +30,9 @@ fn replay_throughput() {
         // A capture suits only the build that made it.
         for (index, (_, program)) in releases().iter().enumerate() {
             let mut command = cmd![program, "--all", "--force", "-o", "out.nettrace", "--profile", "cpu-sampling"];
-            command.args(["--frequency", "10000", "--duration", "10s"]).env("UCOLLECT_CAPTURE", format!("capture-{index}"));
+            command
+                .args(["--frequency", "10000", "--duration", "10s"])
+                .env("UCOLLECT_CAPTURE", format!("capture-{index}"));
             run(command).success();
         }
         drop(workloads);

@@ -33,7 +33,8 @@ impl Service {
         let before = counters(&self.latencies);
         let start = Instant::now();
         sleep(MEASURED);
-        let replies: Vec<f64> = counters(&self.latencies).iter().zip(before).map(|(after, before)| after - before).collect();
+        let replies: Vec<f64> =
+            counters(&self.latencies).iter().zip(before).map(|(after, before)| after - before).collect();
         let total: f64 = replies.iter().sum();
         let mut faster = 0.0;
         let p99 = replies.iter().position(|count| {
@@ -91,7 +92,9 @@ fn what_a_service_loses() {
             }
         }
         let spread = |row: usize, column: usize| Spread::of(rows[row].iter().map(|figures| figures[column]));
-        println!("\n| A saturated ASP.NET service under | requests a second | p99, ms | both, to nothing |\n|---|---|---|---|");
+        println!(
+            "\n| A saturated ASP.NET service under | requests a second | p99, ms | both, to nothing |\n|---|---|---|---|"
+        );
         for (row, (name, _)) in collectors.iter().enumerate() {
             let [rate, p99] = [0, 1].map(|column| spread(row, column).median() / spread(0, column).median());
             println!("| {name} | {:.0} | {} | {rate:.2}; {p99:.2} |", spread(row, 0), spread(row, 1));
@@ -105,7 +108,8 @@ fn four_services_with_every_profile() {
         let services = [(); 4].map(|()| Service::start(1, 1000));
         let pids = services.each_ref().map(|service| service.server.pid().to_string()).join(",");
         let profiles = "cpu-sampling,dotnet-common,gc-verbose,thread-time,database";
-        let providers = "Microsoft.AspNetCore.Hosting,Microsoft-AspNetCore-Server-Kestrel,System.Threading.Tasks.TplEventSource";
+        let providers =
+            "Microsoft.AspNetCore.Hosting,Microsoft-AspNetCore-Server-Kestrel,System.Threading.Tasks.TplEventSource";
         let options = ["-p", &pids, "--profile", profiles, "--providers", providers, "--counters", "System.Runtime"];
         warm_up_services();
 
@@ -121,7 +125,12 @@ fn four_services_with_every_profile() {
                 summary = stop(recording);
             }
         }
-        println!("\nFour services, in {} s: {}; {}", WARM_UP + MEASURED, row_of(&summary, "events"), row_of(&summary, "waits"));
+        println!(
+            "\nFour services, in {} s: {}; {}",
+            WARM_UP + MEASURED,
+            row_of(&summary, "events"),
+            row_of(&summary, "waits")
+        );
         for ((name, _), rows) in releases().iter().zip(rows) {
             let [cpu, heap] = [0, 1].map(|column| Spread::of(rows.iter().map(|row| row[column])));
             println!("  {name}: {cpu:.1}% of a CPU, {heap:.0} MiB");

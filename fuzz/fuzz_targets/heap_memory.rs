@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| drop(ucollect::fuzz::heap_memory(data)));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| ucollect::fuzz::heap_memory(data));

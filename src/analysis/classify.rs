@@ -24,6 +24,8 @@ const THROWING_MACHINERY: [&str; 8] = [
     "StackFrameIterator.",
     "NativeRuntimeEventSource.",
 ];
+const RESUMERS: [&str; 4] =
+    ["Task.RunContinuations", "AwaitTaskContinuation.Run", "ManualResetValueTaskSourceCore", "AsyncStateMachineBox"];
 /// How the names of tiers begin.
 const TIERS: [&str; 4] = ["Tier", "Optimized", "MinOpts", "ReadyToRun"];
 /// How the names of code that is made at run time begin: dynamic methods, C# scripts, proxies and serializers.
@@ -71,6 +73,8 @@ pub struct Role {
     /// It throws again what another method threw, as an `await` does.
     pub is_rethrower: bool,
     pub is_pool_worker: bool,
+    /// What it calls is the work of a task that awaited its caller.
+    pub resumes_task: bool,
     pub telling: Telling,
     pub hint: Option<Hint>,
 }
@@ -123,6 +127,7 @@ impl FrameTable {
             is_throwing_machinery: false,
             is_rethrower: false,
             is_pool_worker: false,
+            resumes_task: false,
             telling: Telling::Nothing,
             hint: None,
         }
@@ -162,6 +167,7 @@ impl FrameTable {
             is_throwing_machinery: !is_own && is_throwing,
             is_rethrower: !is_own && (short.starts_with(RETHROWER) || short.starts_with("TaskAwaiter.")),
             is_pool_worker: matches!(short.as_str(), "WorkerThread.WorkerThreadStart" | "ThreadPoolWorkQueue.Dispatch"),
+            resumes_task: !is_own && RESUMERS.iter().any(|start| short.starts_with(start)),
             telling,
             hint: hint_of(name, &short, &frame),
             ..self.plain_role(frame, name)

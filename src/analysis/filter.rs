@@ -10,7 +10,7 @@ use crate::model::Pid;
 const KERNEL_NAME_SIZE: usize = 15;
 
 /// The choices of the command line. An empty list admits all.
-#[derive(Debug, Default, Clone)]
+#[derive(Debug, Default, Clone, PartialEq)]
 pub struct Filter {
     pub pids: Vec<Pid>,
     pub names: Vec<String>,

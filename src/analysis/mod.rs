@@ -46,7 +46,7 @@ pub use filter::Filter;
 pub use frame::{CodeKind, Frame, FrameId};
 #[cfg(fuzzing)]
 pub use fuzz::fuzz;
-pub use load::{EventVisitor, ListedEvent, Loading, Options, load};
+pub use load::{EventVisitor, ListedEvent, Options, load};
 pub use stack_table::{StackId, StackTable};
 pub use thread_stacks::{ThreadGroup, thread_groups};
 pub use trace::{RowContext, SampleKind, Trace};

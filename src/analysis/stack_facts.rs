@@ -24,6 +24,8 @@ pub struct Facts {
     pub is_in_runtime: bool,
     /// The frame that says most about the work, where there is no own code.
     pub telling: Option<FrameId>,
+    /// Like `own`, but not a method that has only ended the await of the task which runs now.
+    pub own_in_task: Option<FrameId>,
     how_telling: Telling,
     own_managed: Option<FrameId>,
     own_native: Option<FrameId>,
@@ -86,8 +88,12 @@ impl Facts {
         } else {
             self.shown_managed = Some(self.shown);
         }
+        if role.resumes_task {
+            self.own_in_task = None;
+        }
         if frame.is_own && frame.is_named {
             self.own_managed = Some(role.frame);
+            self.own_in_task = Some(role.frame);
             self.is_rethrow = false;
             self.is_in_runtime = false;
         }

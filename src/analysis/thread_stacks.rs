@@ -73,7 +73,12 @@ pub fn thread_groups(trace: &Trace, running_threads: Option<&BTreeSet<u32>>) -> 
         threads.sort_by_key(|thread| thread.tid);
         let frames = trace.code_frames(StackId(stack)).map(|id| {
             let frame = trace.frame(id);
-            StackFrame { name: frame.name.clone(), module: frame.module.clone(), kind: frame.kind, is_own: frame.is_own }
+            StackFrame {
+                name: frame.name.clone(),
+                module: frame.module.clone(),
+                kind: frame.kind,
+                is_own: frame.is_own,
+            }
         });
         ThreadGroup { is_running, threads, frames: frames.collect() }
     };

@@ -110,6 +110,11 @@ impl Binary {
             .or_else(|| self.with_elf(|elf, _, _| Ok(elf.identity(at))))
     }
 
+    /// That of an ELF file, in lower-case hexadecimal.
+    pub fn build_id(&mut self) -> Option<String> {
+        self.with_elf(|elf, _, _| Ok(elf.file.build_id()))
+    }
+
     /// Whether `at` lies in a ReadyToRun image.
     pub fn is_managed(&mut self, at: FileOffset) -> bool {
         self.with_managed(at, |managed, _| managed.holds(at).map(Some)) == Some(true)

@@ -18,11 +18,7 @@ use crate::analysis::findings::findings;
 use crate::analysis::{Options, Trace};
 use crate::export::{self, Measure, Profile, html};
 
-/// The formats of `dotnet-trace` that are not written here, and what to type instead.
-const REFUSED_FORMATS: [(&str, &str); 2] = [
-    ("chromium", "use --format speedscope, or --format html for a page with a timeline"),
-    ("nettrace", "a recording is a .nettrace already, so leave --format out, or give --format speedscope"),
-];
+const ALREADY_NETTRACE: &str = "a recording is a .nettrace already; give --format speedscope, or another";
 
 /// The command line of `convert`.
 #[derive(clap::Args)]
@@ -31,7 +27,7 @@ pub struct Args {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The format to write
-    #[arg(long, ignore_case = true, value_parser = format_parser())]
+    #[arg(long, ignore_case = true, value_parser = format_parser(false).try_map(|format| format.ok_or(ALREADY_NETTRACE)))]
     format: Format,
     /// What a stack's width stands for; a page has every view, and opens with this one [default: cpu]
     #[arg(long, ignore_case = true)]
@@ -59,14 +55,14 @@ pub enum Format {
     Html,
 }
 
-pub fn format_parser() -> impl TypedValueParser<Value = Format> {
+/// Also knows the formats of `dotnet-trace`. `nettrace` gives `None`, and is in the help if it `lists_nettrace`.
+pub fn format_parser(lists_nettrace: bool) -> impl TypedValueParser<Value = Option<Format>> {
     let written = Format::value_variants().iter().filter_map(ValueEnum::to_possible_value);
-    let refused = REFUSED_FORMATS.map(|(name, _)| PossibleValue::new(name).hide(true));
-    PossibleValuesParser::new(written.chain(refused)).try_map(|text| {
-        match REFUSED_FORMATS.iter().find(|(name, _)| text.eq_ignore_ascii_case(name)) {
-            Some((_, fix)) => Err(fix.to_string()),
-            None => Format::from_str(&text, true),
-        }
+    let others = [PossibleValue::new("nettrace").hide(!lists_nettrace), PossibleValue::new("chromium").hide(true)];
+    PossibleValuesParser::new(written.chain(others)).try_map(|text| match text.to_ascii_lowercase().as_str() {
+        "nettrace" => Ok(None),
+        "chromium" => Err("use --format speedscope, or --format html for a page with a timeline".to_owned()),
+        name => Format::from_str(name, true).map(Some),
     })
 }
 
@@ -80,7 +76,8 @@ pub fn beside(trace: &Path, format: Format) -> anyhow::Result<()> {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.baseline.is_some() && args.format != Format::Html {
         bail!(UsageError(
-            "only a page can show a baseline\nfix: add --format html, or run `ucollect report FILE --baseline OTHER`".into()
+            "only a page can show a baseline\nfix: add --format html, or run `ucollect report FILE --baseline OTHER`"
+                .into()
         ));
     }
     let options = Options { has_timeline: args.format == Format::Html, ..args.selection.options()? };
@@ -112,7 +109,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Format::Html => {
             let findings = page_findings(&loaded, &args.paths);
             let baseline = args.baseline.as_deref().map(trace_file::display_name).zip(baseline.map(|it| it.trace));
-            html::write(html::Contents { title, trace: loaded.trace, baseline, first_view: view, warnings, findings }, out)
+            html::write(
+                html::Contents { title, trace: loaded.trace, baseline, first_view: view, warnings, findings },
+                out,
+            )
         }
     };
     if is_standard_stream(&output) {

@@ -28,7 +28,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let size = describe_size(saved.file_bytes);
     say(&format!("Wrote {path} ({size}). {subject} was paused for about {}", describe_pause(saved.pause)));
     match args.kind {
-        DumpKind::Heap | DumpKind::Full => say(&format!("Next: ucollect stacks --core {path}, or ucollect heap --core {path}")),
+        DumpKind::Heap | DumpKind::Full => {
+            say(&format!("Next: ucollect stacks --core {path}, or ucollect heap --core {path}"))
+        }
         DumpKind::Mini | DumpKind::Triage => say(&format!("Next: ucollect stacks --core {path}")),
     }
     Ok(ExitCode::SUCCESS)

@@ -14,6 +14,7 @@ mod ps;
 mod record;
 mod report;
 mod stacks;
+mod subject;
 mod timeline;
 mod trace_file;
 mod units;

@@ -1,15 +1,18 @@
 //! The options that use the network.
 
+use std::cell::RefCell;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{UsageError, say, units};
+use crate::analysis::FindDebugFile;
 use crate::model::printable;
-use crate::network::{Endpoint, SymbolServers};
+use crate::network::{Endpoint, SymbolServers, is_debug_file_of, path_by_build_id};
 use crate::output::push::{Label, PushOptions, Server, parse_headers};
 
 const MICROSOFT_SYMBOL_SERVER: &str = "https://msdl.microsoft.com/download/symbols";
@@ -18,11 +21,45 @@ const DEFAULT_PUSH_INTERVAL: Duration = Duration::from_secs(10);
 const SHORTEST_PUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where debug files may be fetched.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct SymbolServerArgs {
     /// Fetch debug files from this .NET symbol server or debuginfod; `microsoft` has the runtime's. May repeat
     #[arg(long, value_name = "URL|microsoft", value_parser = symbol_server)]
     symbol_server: Vec<Endpoint>,
+}
+
+/// Where a report may find debug files.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Names for stripped code")]
+pub struct DebugFileArgs {
+    /// A debug file, or a folder of them; may repeat
+    #[arg(long, value_name = "PATH")]
+    symbols: Vec<PathBuf>,
+    #[command(flatten)]
+    servers: SymbolServerArgs,
+}
+
+impl DebugFileArgs {
+    pub fn finder(&self) -> anyhow::Result<FindDebugFile> {
+        if let Some(missing) = self.symbols.iter().find(|path| !path.exists()) {
+            let text =
+                format!("--symbols {} does not exist\nfix: name a debug file, or their folder", missing.display());
+            return Err(UsageError(text).into());
+        }
+        let places = self.symbols.clone();
+        let fetched = RefCell::new(self.servers.debug_files()?);
+        Ok(Rc::new(move |build_id, file_name| {
+            let mut local = places.iter().flat_map(|place| debug_file_paths(place, build_id, file_name));
+            local
+                .find(|path| is_debug_file_of(path, build_id))
+                .or_else(|| fetched.borrow_mut().find(build_id, file_name))
+        }))
+    }
+}
+
+fn debug_file_paths(place: &Path, build_id: &str, file_name: &str) -> Vec<PathBuf> {
+    let by_name = ["debug", "dbg"].map(|extension| place.join(format!("{file_name}.{extension}")));
+    [place.to_owned(), path_by_build_id(place, build_id), place.join(file_name)].into_iter().chain(by_name).collect()
 }
 
 fn symbol_server(text: &str) -> Result<Endpoint, String> {
@@ -45,7 +82,7 @@ impl SymbolServerArgs {
     }
 
     /// For reading a trace. With no server, the files that were fetched earlier are still found.
-    pub fn debug_files(&self) -> anyhow::Result<DebugFiles> {
+    fn debug_files(&self) -> anyhow::Result<DebugFiles> {
         let mut servers = self.symbol_server.clone();
         // gdb allows words such as `ima:enforcing` among the URLs.
         let listed = env::var("DEBUGINFOD_URLS").unwrap_or_default();
@@ -70,7 +107,7 @@ fn cache_folder() -> anyhow::Result<PathBuf> {
 }
 
 /// Finds debug files while the user waits, and says how that goes.
-pub struct DebugFiles(Option<SymbolServers>);
+struct DebugFiles(Option<SymbolServers>);
 
 impl DebugFiles {
     pub fn find(&mut self, build_id: &str, file_name: &str) -> Option<PathBuf> {

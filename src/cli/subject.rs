@@ -73,7 +73,9 @@ impl ProcessArgs {
             "ps" => "run `ucollect ps`".to_owned(),
             "report" => format!("run `ucollect report {file}`"),
             "analyze" => format!("run `ucollect stacks --core {file}` or `ucollect heap --core {file}`"),
-            "symbolicate" => "for source lines, record with --inlines and run `ucollect report FILE cpu --lines METHOD`".into(),
+            "symbolicate" => {
+                "for source lines, record with --inlines and run `ucollect report FILE cpu --lines METHOD`".into()
+            }
             _ if word.parse::<u32>().is_ok() => format!("pass -p {word}"),
             _ if word.contains(".gcdump") => format!("run `ucollect report {word}` to read it, or pass -o {word}"),
             _ if Path::new(word).is_file() && !word.ends_with(".dll") => format!("pass --core {word}"),
@@ -90,7 +92,9 @@ impl SubjectArgs {
         let root = self.root.as_deref().unwrap_or(Path::new("/"));
         if !root.is_dir() {
             let shown = root.display();
-            bail!(UsageError(format!("--root {shown} is not a folder\nfix: name the one that holds the process's files")));
+            bail!(UsageError(format!(
+                "--root {shown} is not a folder\nfix: name the one that holds the process's files"
+            )));
         }
         Subject::core(core, root)
     }

@@ -45,73 +45,75 @@ struct SpanJson<'a> {
 }
 
 impl Loaded {
-pub fn json(&self) -> TimelineJson<'_> {
-let Loaded { trace, timeline } = self;
-    let clock = Clock::local(&trace.started);
-    let describe = |name, host, span: &Range<u64>| SpanJson {
-        name,
-        host,
-        since: clock.spell(span.start, Precision::Exact),
-        until: clock.spell(span.end, Precision::Exact),
-        seconds: length(span).as_secs_f64(),
-    };
-    let point = |column: Column| (column.span.start as f64 / 1e9, column.cpus.map(|cpus| (cpus * 1e3).round() / 1e3));
-    TimelineJson {
-        since: clock.spell(trace.window.start, Precision::Exact),
-        until: clock.spell(trace.window.end, Precision::Exact),
-        hosts: timeline.hosts().into_iter().collect(),
-        files: timeline.files.iter().map(|file| describe(Some(&file.name), &file.host, &file.span)).collect(),
-        gaps: timeline.gaps(&trace.window).iter().map(|gap| describe(None, gap.host, &gap.span)).collect(),
-        cpu: timeline::cpu_columns(trace).into_iter().map(point).collect(),
+    pub fn json(&self) -> TimelineJson<'_> {
+        let Loaded { trace, timeline } = self;
+        let clock = Clock::local(&trace.started);
+        let describe = |name, host, span: &Range<u64>| SpanJson {
+            name,
+            host,
+            since: clock.spell(span.start, Precision::Exact),
+            until: clock.spell(span.end, Precision::Exact),
+            seconds: length(span).as_secs_f64(),
+        };
+        let point =
+            |column: Column| (column.span.start as f64 / 1e9, column.cpus.map(|cpus| (cpus * 1e3).round() / 1e3));
+        TimelineJson {
+            since: clock.spell(trace.window.start, Precision::Exact),
+            until: clock.spell(trace.window.end, Precision::Exact),
+            hosts: timeline.hosts().into_iter().collect(),
+            files: timeline.files.iter().map(|file| describe(Some(&file.name), &file.host, &file.span)).collect(),
+            gaps: timeline.gaps(&trace.window).iter().map(|gap| describe(None, gap.host, &gap.span)).collect(),
+            cpu: timeline::cpu_columns(trace).into_iter().map(point).collect(),
+        }
     }
-}
 
-/// What goes under a report's heading. One short file needs none of it.
-pub fn lines(&self) -> Vec<String> {
-let Loaded { trace, timeline } = self;
-    if !trace.speaks_clock_time {
-        return Vec::new();
-    }
-    let clock = Clock::local(&trace.started);
-    let hosts = Vec::from_iter(timeline.hosts());
-    let origin = match hosts.len() {
-        0 => String::new(),
-        1..=MOST_HOSTS => format!(" of {}", hosts.join(", ")),
-        count => format!(" of {count} hosts"),
-    };
-    let files = plural(timeline.files.len() as u64, "file", "files");
-    let mut lines = vec![format!("{}, from {files}{origin}", clock.spell_span(&trace.window, Precision::DateAndTime))];
-    lines.extend(chart(trace, &clock));
+    /// What goes under a report's heading. One short file needs none of it.
+    pub fn lines(&self) -> Vec<String> {
+        let Loaded { trace, timeline } = self;
+        if !trace.speaks_clock_time {
+            return Vec::new();
+        }
+        let clock = Clock::local(&trace.started);
+        let hosts = Vec::from_iter(timeline.hosts());
+        let origin = match hosts.len() {
+            0 => String::new(),
+            1..=MOST_HOSTS => format!(" of {}", hosts.join(", ")),
+            count => format!(" of {count} hosts"),
+        };
+        let files = plural(timeline.files.len() as u64, "file", "files");
+        let mut lines =
+            vec![format!("{}, from {files}{origin}", clock.spell_span(&trace.window, Precision::DateAndTime))];
+        lines.extend(chart(trace, &clock));
 
-    let mut gaps = timeline.gaps(&trace.window);
-    let unlisted = gaps.len().saturating_sub(MOST_GAPS);
-    gaps.sort_by_key(|gap| std::cmp::Reverse(length(&gap.span)));
-    gaps.truncate(MOST_GAPS);
-    gaps.sort_by_key(|gap| gap.span.start);
-    for gap in gaps {
-        let place = if hosts.len() > 1 { format!(" on {}", gap.host) } else { String::new() };
-        let span = clock.spell_span(&gap.span, clock.precision_within(&trace.window));
-        lines.push(format!("Gap{place}: nothing was recorded for {}, from {span}", spell_length(&gap.span)));
+        let mut gaps = timeline.gaps(&trace.window);
+        let unlisted = gaps.len().saturating_sub(MOST_GAPS);
+        gaps.sort_by_key(|gap| std::cmp::Reverse(length(&gap.span)));
+        gaps.truncate(MOST_GAPS);
+        gaps.sort_by_key(|gap| gap.span.start);
+        for gap in gaps {
+            let place = if hosts.len() > 1 { format!(" on {}", gap.host) } else { String::new() };
+            let span = clock.spell_span(&gap.span, clock.precision_within(&trace.window));
+            lines.push(format!("Gap{place}: nothing was recorded for {}, from {span}", spell_length(&gap.span)));
+        }
+        if unlisted > 0 {
+            lines.push(format!("{} in --json", plural(unlisted as u64, "shorter gap is", "shorter gaps are")));
+        }
+        lines
     }
-    if unlisted > 0 {
-        lines.push(format!("{} in --json", plural(unlisted as u64, "shorter gap is", "shorter gaps are")));
-    }
-    lines
-}
 
-/// What is missing from the files, and from the trace that they make.
-pub fn warnings(&self, shows_samples: bool) -> Vec<String> {
-    let all = &self.timeline.warnings;
-    let mut warnings: Vec<_> = all.iter().take(MOST_WARNINGS).map(word_warning).collect();
-    if all.len() > MOST_WARNINGS {
-        warnings.push(format!("{} more files are left out, in whole or in part", all.len() - MOST_WARNINGS));
+    /// What is missing from the files, and from the trace that they make.
+    pub fn warnings(&self, shows_samples: bool) -> Vec<String> {
+        let all = &self.timeline.warnings;
+        let mut warnings: Vec<_> = all.iter().take(MOST_WARNINGS).map(word_warning).collect();
+        if all.len() > MOST_WARNINGS {
+            warnings.push(format!("{} more files are left out, in whole or in part", all.len() - MOST_WARNINGS));
+        }
+        warnings.extend(views::warnings::warnings(&self.trace).iter().map(ToString::to_string));
+        if shows_samples {
+            warnings.extend(views::warnings::sample_warnings(&self.trace).iter().map(ToString::to_string));
+        }
+        warnings
     }
-    warnings.extend(views::warnings::warnings(&self.trace).iter().map(ToString::to_string));
-    if shows_samples {
-        warnings.extend(views::warnings::sample_warnings(&self.trace).iter().map(ToString::to_string));
-    }
-    warnings
-}
 }
 
 fn word_warning(warning: &TimelineWarning) -> String {
@@ -134,7 +136,10 @@ fn chart(trace: &Trace, clock: &Clock) -> Option<String> {
     let bar = |cpus: f64| BARS[(cpus / peak * (BARS.len() - 1) as f64).round() as usize];
     let bars: String = columns.iter().map(|column| column.cpus.map_or(' ', bar)).collect();
     let (title, unit) = if trace.sample_kind == SampleKind::Cpu { ("CPU", "CPUs") } else { ("Threads", "threads") };
-    Some(format!("{title} {bars}  peak {peak:.2} {unit} at {}", clock.spell(peak_time, clock.precision_within(&trace.window))))
+    Some(format!(
+        "{title} {bars}  peak {peak:.2} {unit} at {}",
+        clock.spell(peak_time, clock.precision_within(&trace.window))
+    ))
 }
 
 fn length(span: &Range<u64>) -> Duration {

@@ -85,6 +85,10 @@ pub enum ObjectHeap {
     Pinned,
 }
 
+impl Allocation {
+    pub const EVENT_IDS: [u32; 2] = [10, 303];
+}
+
 impl ClrEvent {
     /// The events of the runtime's main provider that reports use.
     pub const IDS: [u32; 13] = [1, 2, 3, 4, 8, 9, 10, 55, 80, 81, 91, 204, 303];

@@ -111,7 +111,9 @@ impl CounterDecoder {
             "GaugeValuePublished" => vec![reading(CounterKind::Level, number("lastValue")?)],
             "HistogramValuePublished" => {
                 let mut readings = Vec::new();
-                for (percent, value) in text(fields, "quantiles").split(';').take(MAX_PERCENTILES).filter_map(percentile) {
+                for (percent, value) in
+                    text(fields, "quantiles").split(';').take(MAX_PERCENTILES).filter_map(percentile)
+                {
                     let tags = joined(&[&tags, &format!("percentile={percent}")]);
                     let counter = counter(meter, name, &tags, unit, CounterKind::Percentile);
                     readings.push(CounterValue { counter, value });

@@ -51,7 +51,8 @@ mod tests {
 
     fn news(event: &str, field: &str, value: &str) -> Option<MeterNews> {
         let fields = vec![Field::new(field, FieldKind::Utf16String)];
-        let schema = EventSchema { provider: METRICS_PROVIDER.into(), name: event.into(), fields, ..Default::default() };
+        let schema =
+            EventSchema { provider: METRICS_PROVIDER.into(), name: event.into(), fields, ..Default::default() };
         MeterNews::parse(&schema, &texts(&[value]), "ours")
     }
 

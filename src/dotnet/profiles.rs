@@ -1,8 +1,8 @@
 //! The profiles and CLR keywords that dotnet-trace's users know by name.
 
 use super::provider::{
-    CLR_PRIVATE_PROVIDER, CLR_PROVIDER, DIAGNOSTIC_SOURCE_PROVIDER, EVENT_SPECS_ARGUMENT, Level, Provider, SelectionError, TASKS_PROVIDER,
-    choose,
+    CLR_PRIVATE_PROVIDER, CLR_PROVIDER, DIAGNOSTIC_SOURCE_PROVIDER, EVENT_SPECS_ARGUMENT, Level, Provider,
+    SelectionError, TASKS_PROVIDER, choose,
 };
 use super::request_providers::{self, ENTITY_FRAMEWORK_COMMANDS, SQL_CLIENTS};
 

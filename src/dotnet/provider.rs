@@ -49,6 +49,7 @@ impl Level {
     /// Admits every level.
     pub const LOG_ALWAYS: Level = Level(0);
     pub const CRITICAL: Level = Level(1);
+    pub const ERROR: Level = Level(2);
     pub const INFORMATIONAL: Level = Level(4);
     pub const VERBOSE: Level = Level(5);
     const NAMES: [&str; 6] = ["logalways", "critical", "error", "warning", "informational", "verbose"];
@@ -107,6 +108,11 @@ pub enum SelectionError {
 impl Provider {
     pub fn new(name: &str, keywords: u64, level: Level) -> Provider {
         Provider { name: name.to_owned(), keywords, level, arguments: Vec::new() }
+    }
+
+    /// Whether it asks for the events with this keyword and level.
+    pub fn admits(&self, keyword: u64, level: Level) -> bool {
+        self.keyword_mask() & keyword != 0 && (self.level.0 >= level.0 || self.level == Level::LOG_ALWAYS)
     }
 
     pub fn with_argument(mut self, key: &str, value: impl Into<String>) -> Provider {

@@ -6,7 +6,7 @@ use super::counter_filter::CounterFilter;
 use super::ipc;
 use super::profiles::{Profile, parse_clr_keywords};
 use super::provider::{CLR_PROVIDER, Level, METRICS_PROVIDER, Provider, SelectionError, split_outside_quotes};
-use super::request_providers::{self, ROUTE_COUNTER};
+use super::request_providers::ROUTE_COUNTER;
 
 /// What a recording collects from its targets.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -73,17 +73,6 @@ impl Selection {
     /// Sets how often the counters report.
     pub fn set_counter_interval(&mut self, interval: Duration) {
         self.counters.set_interval(interval, &mut self.providers);
-    }
-
-    /// Also records these providers.
-    pub fn add(&mut self, providers: Vec<Provider>) -> Result<(), SelectionError> {
-        self.providers = merge_providers(self.providers.iter().cloned().chain(providers))?;
-        Ok(())
-    }
-
-    /// Also records the start and end of each request, without following it.
-    pub fn add_requests(&mut self) -> Result<(), SelectionError> {
-        self.add(vec![request_providers::starts_and_ends()])
     }
 }
 

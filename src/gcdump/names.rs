@@ -30,7 +30,9 @@ pub fn from_runtime(name: &str) -> String {
     let mut rest = name.chars().peekable();
     while let Some(c) = rest.next() {
         match c {
-            '`' if rest.peek().is_some_and(char::is_ascii_digit) => while rest.next_if(char::is_ascii_digit).is_some() {},
+            '`' if rest.peek().is_some_and(char::is_ascii_digit) => {
+                while rest.next_if(char::is_ascii_digit).is_some() {}
+            }
             '[' => {
                 let is_array = matches!(rest.peek(), Some(']' | ',' | '*'));
                 spelled.push(if is_array { '[' } else { '<' });

@@ -46,7 +46,8 @@ pub fn read(input: impl Read) -> Result<Snapshot> {
     if dump.version < OLDEST_VERSION || dump.oldest_reader > NEWEST_VERSION {
         return Err(ReadError::Version);
     }
-    let graph = input.begin_object()?.filter(|it| it.name == GRAPH_TYPE).ok_or(ReadError::Damaged("it has no graph"))?;
+    let graph =
+        input.begin_object()?.filter(|it| it.name == GRAPH_TYPE).ok_or(ReadError::Damaged("it has no graph"))?;
     // That of .NET Native, whose type names are in PDB files.
     if graph.oldest_reader > 0 {
         return Err(ReadError::Version);
@@ -144,7 +145,9 @@ fn skip_segments(input: &mut Input<impl Read>) -> Result<()> {
 /// The tool is named after the COM objects, which only a Windows process has.
 fn tool_name(tail: &[u8]) -> Option<String> {
     match tail {
-        [tag::SKIP_REGION, _, _, _, _, tag::NULL, tag::STRING, rest @ ..] => Input { stream: rest, position: 0 }.text().ok(),
+        [tag::SKIP_REGION, _, _, _, _, tag::NULL, tag::STRING, rest @ ..] => {
+            Input { stream: rest, position: 0 }.text().ok()
+        }
         _ => None,
     }
 }

@@ -25,6 +25,7 @@ pub enum Loss {
     SamplesUnwritten,
     WaitsUnwritten,
     EventsUnwritten,
+    NamesShed,
 }
 
 /// What keeps ucollect from taking more rows, where that is not its own speed.
@@ -35,7 +36,8 @@ pub enum Bottleneck {
 }
 
 impl Loss {
-    pub const ALL: [Loss; 20] = [
+    pub const ALL: [Loss; 21] = [
+        Loss::NamesShed,
         Loss::SampleRingFull,
         Loss::SamplesShed,
         Loss::SideBandRingFull,
@@ -81,6 +83,7 @@ impl Loss {
             Loss::SamplesUnwritten => "lost.samples.unwritten",
             Loss::WaitsUnwritten => "lost.waits.unwritten",
             Loss::EventsUnwritten => "lost.events.unwritten",
+            Loss::NamesShed => "lost.names.shed",
         }
     }
 
@@ -90,9 +93,12 @@ impl Loss {
             Loss::SamplesShed => "samples, shed as ucollect fell behind (lower --frequency)",
             Loss::SideBandRingFull => "mapping records, as the kernel's buffer was full (/proc was read again)",
             Loss::EventRingFull => "events, as the kernel's buffer was full (raise --buffer-size)",
-            Loss::RuntimeBufferFull => "events, as a .NET runtime's buffer was full (choose fewer providers)",
+            Loss::RuntimeBufferFull => {
+                "events that were over 64 KB, or found a .NET runtime's buffer full (raise --runtime-buffer, or choose fewer providers)"
+            }
             Loss::EventsShed => "events, shed as ucollect fell behind (choose fewer providers)",
             Loss::Malformed => "events that could not be decoded",
+            Loss::NamesShed => "names of new methods, shed as ucollect or its disk fell behind",
             Loss::WaitsPastMaxSize => "waits that were going on as a file ended, and did not fit (raise --max-size)",
             Loss::SamplesThrottled => {
                 "samples, as the kernel throttled sampling (keep --frequency under kernel.perf_event_max_sample_rate)"

@@ -16,7 +16,10 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A client that trusts the host's certificates, and takes its proxy from the environment.
 pub fn client() -> ConfigBuilder<AgentScope> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is small, and cross-builds with gcc alone")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is small, and cross-builds with gcc alone"
+    )]
     let cryptography = rustls::crypto::ring::default_provider();
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)

@@ -8,4 +8,4 @@ mod symbol_servers;
 pub use debug_fetcher::DebugFetcher;
 pub use http::Endpoint;
 pub use outbox::{DeliveryTotals, Outbox, Post};
-pub use symbol_servers::SymbolServers;
+pub use symbol_servers::{SymbolServers, is_debug_file_of, path_by_build_id};

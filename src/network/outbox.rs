@@ -123,7 +123,9 @@ impl Outbox {
             let mut queue = self.queue();
             let (refused, failure) = match outcome {
                 Outcome::Accepted { rejected: 0 } => (0, None),
-                Outcome::Accepted { rejected } => (rejected.min(post.profiles), Some("it rejects some profiles".into())),
+                Outcome::Accepted { rejected } => {
+                    (rejected.min(post.profiles), Some("it rejects some profiles".into()))
+                }
                 Outcome::Refused(cause) => (post.profiles, Some(cause)),
                 Outcome::TryAgain { cause, after } => {
                     queue.totals.failure = Some(cause);

@@ -50,7 +50,7 @@ impl SymbolServers {
             return None;
         }
         let build_id = build_id.to_ascii_lowercase();
-        let path = self.cache.join(format!(".build-id/{}/{}.debug", &build_id[..2], &build_id[2..]));
+        let path = path_by_build_id(&self.cache, &build_id);
         if is_debug_file_of(&path, &build_id) {
             return Some(path);
         }
@@ -71,7 +71,13 @@ impl SymbolServers {
     }
 
     /// Returns whether the server had the file. A URL does not tell its protocol, so both are tried.
-    fn fetch(&self, server: &Endpoint, build_id: &str, path: &Path, progress: Progress<'_>) -> Result<bool, FetchProblem> {
+    fn fetch(
+        &self,
+        server: &Endpoint,
+        build_id: &str,
+        path: &Path,
+        progress: Progress<'_>,
+    ) -> Result<bool, FetchProblem> {
         let debuginfod = format!("/buildid/{build_id}/debuginfo");
         let symbol_server = format!("/_.debug/elf-buildid-sym-{build_id:0<40}/_.debug");
         let mut answers = Vec::new();
@@ -98,7 +104,12 @@ impl SymbolServers {
 }
 
 /// Saves a body beside `path`, under a name that no reader looks for.
-fn download(server: &Endpoint, body: ureq::Body, path: &Path, progress: Progress<'_>) -> Result<NamedTempFile, FetchProblem> {
+fn download(
+    server: &Endpoint,
+    body: ureq::Body,
+    path: &Path,
+    progress: Progress<'_>,
+) -> Result<NamedTempFile, FetchProblem> {
     let too_large = || FetchProblem::TooLarge { server: server.to_string(), limit_gib: MAX_FILE_BYTES >> 30 };
     let total = body.content_length();
     if total.is_some_and(|total| total > MAX_FILE_BYTES) {
@@ -125,7 +136,12 @@ fn download(server: &Endpoint, body: ureq::Body, path: &Path, progress: Progress
     }
 }
 
-fn is_debug_file_of(path: &Path, build_id: &str) -> bool {
+/// Where gdb would look in `folder`. `build_id` has four or more hexadecimal digits.
+pub fn path_by_build_id(folder: &Path, build_id: &str) -> PathBuf {
+    folder.join(format!(".build-id/{}/{}.debug", &build_id[..2], &build_id[2..]))
+}
+
+pub fn is_debug_file_of(path: &Path, build_id: &str) -> bool {
     DebugSymbols::open(path).is_some_and(|symbols| symbols.build_id().as_deref() == Some(build_id))
 }
 

@@ -57,6 +57,17 @@ impl Counts {
         *self.lost.entry(loss).or_default() += count;
     }
 
+    /// Counts as lost the rows that did not reach the disk.
+    pub fn keep_only(&mut self, written: RowCounts) {
+        let all = self.rows();
+        self.lose(Loss::SamplesUnwritten, all.samples.saturating_sub(written.samples));
+        self.lose(Loss::WaitsUnwritten, all.waits.saturating_sub(written.waits));
+        self.lose(Loss::EventsUnwritten, all.events.saturating_sub(written.events));
+        self.samples = written.samples;
+        self.waits = written.waits;
+        self.events = written.events;
+    }
+
     pub fn rows(&self) -> RowCounts {
         RowCounts { samples: self.samples, waits: self.waits, events: self.events }
     }

@@ -2,11 +2,10 @@
 
 mod counts;
 pub mod file;
-mod history;
 pub mod push;
+pub mod trigger;
 
 pub use counts::{Counts, RowCounts};
-pub use history::RowHistory;
 
 use crate::model::Timestamp;
 use crate::stacks::{OpenWait, RowSink, StackTrie};

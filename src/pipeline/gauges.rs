@@ -14,7 +14,9 @@ pub struct Gauges {
     pub fact_backlog: AtomicUsize,
     /// A mirror is out of step, so the sampler must send whole stacks once.
     pub needs_whole_stacks: AtomicBool,
-    /// The file has reached `--max-size`.
+    /// The pipeline is waiting for the disk.
+    pub is_disk_behind: AtomicBool,
+    /// The file has reached `--max-size`, or the captures `--max-captures`.
     pub is_full: AtomicBool,
     pub samples: AtomicU64,
     pub events: AtomicU64,

@@ -19,8 +19,7 @@ use crate::model::{NamesNote, Pid, Timestamp};
 use crate::output::Output;
 use crate::output::file::FileOptions;
 use crate::record::{Record, RecordKind};
-use crate::resolve::{CodeCache, Resolver};
-use crate::symbols::KernelSymbols;
+use crate::resolve::{CodeCache, Host, Resolver};
 
 const EVICT_PERIOD: Duration = Duration::from_secs(1);
 /// Samples stop waiting for names when this much is held behind them.
@@ -62,10 +61,9 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(options: Options, gauges: Arc<Gauges>, outputs: Vec<Box<dyn Output>>) -> Pipeline {
-        let kernel = KernelSymbols::load().ok().filter(|symbols| !symbols.is_hidden());
-        let is_kernel_hidden = kernel.is_none();
-        let cache = CodeCache::new(kernel, options.symbol_dirs, options.with_inlines);
+    pub fn new(options: Options, host: Host, gauges: Arc<Gauges>, outputs: Vec<Box<dyn Output>>) -> Pipeline {
+        let is_kernel_hidden = host.kernel.is_none();
+        let cache = CodeCache::new(host, options.symbol_dirs, options.with_inlines);
         let mut resolver = Resolver::new(cache, options.start);
         let mut outputs = Outputs::new(outputs);
         if is_kernel_hidden {

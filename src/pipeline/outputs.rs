@@ -12,6 +12,8 @@ const MAX_NOTES: usize = 24;
 pub struct RecordingTotals {
     /// Those of its files. If it has none, they are of every row.
     pub counts: Counts,
+    /// Whether or not a file has them.
+    pub all_samples: u64,
     pub busiest: Option<Busiest>,
     pub notes: Vec<Note>,
     pub notes_left_out: u64,
@@ -62,7 +64,8 @@ impl Outputs {
             output.finish(stacks);
         }
         let saved = self.saved();
-        RecordingTotals { counts: saved.counts.clone(), files: saved.files, busiest, ..self.totals }
+        let all_samples = self.totals.counts.samples;
+        RecordingTotals { counts: saved.counts.clone(), all_samples, files: saved.files, busiest, ..self.totals }
     }
 
     /// Returns whether the note is new, and there is room for it.

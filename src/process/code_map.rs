@@ -63,6 +63,27 @@ impl CodeMap {
         method.is_dynamic || module.is_some_and(|module| self.collectible_assemblies.contains(&module.assembly))
     }
 
+    /// Whether this anonymous memory holds the very code of the file that is known there, as after a move to huge pages.
+    pub fn is_moved_from_file(&self, anonymous: &Mapping) -> bool {
+        const COMPARED_BYTES: usize = 256;
+        let Range { start, end } = anonymous.range;
+        let Some(known) = self.mapping(start).filter(|known| end <= known.range.end) else { return false };
+        let (Some(mapped), Some(memory)) = (&known.file, &anonymous.memory) else { return false };
+        let is_same_at = |address: u64| {
+            let (mut in_file, mut in_memory) = ([0; COMPARED_BYTES], [0; COMPARED_BYTES]);
+            mapped.file.read_exact_at(&mut in_file, known.file_offset(address).0).is_ok()
+                && memory.read(address, &mut in_memory) == COMPARED_BYTES
+                && in_file == in_memory
+        };
+        // Zeros prove nothing.
+        let has_code = || {
+            let mut first = [0; COMPARED_BYTES];
+            memory.read(start, &mut first);
+            first != [0; COMPARED_BYTES]
+        };
+        is_same_at(start) && is_same_at(start.midpoint(end)) && has_code()
+    }
+
     pub fn map(&mut self, mapping: Mapping) -> Vec<Range<u64>> {
         let is_known = self.mappings.overlapping(&mapping.range).any(|(range, known)| {
             range.start <= mapping.range.start && mapping.range.end <= range.end && known.agrees_with(&mapping)

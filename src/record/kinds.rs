@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::RawMessage;
+use crate::dotnet::memory::CodeReader;
 use crate::model::{Activity, EventSchema, JitMethod, Loss, Note, Pid, Registers, Tid, Timestamp};
+use crate::nettrace::vitals::Vital;
 use crate::process::{Mapping, ProcessInfo};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +26,16 @@ impl Record {
     /// A record about a process as a whole.
     pub fn about(pid: Pid, time: Timestamp, body: RecordKind) -> Record {
         Record { time, pid, tid: pid.main_thread(), cpu: 0, body }
+    }
+
+    pub fn vital(pid: Pid, time: Timestamp, vital: &Vital) -> Record {
+        let event = Event {
+            schema: vital.schema(),
+            payload: vital.encode(),
+            activity: Activity::default(),
+            stack: RawStack::default(),
+        };
+        Record::about(pid, time, RecordKind::Event(Box::new(event)))
     }
 
     /// Roughly the memory that it holds.
@@ -205,4 +217,8 @@ pub enum RuntimeChange {
     },
     /// The runtime died with events unsent, so from here on a collectible method's address may hold its successor.
     StreamCut,
+    /// The runtime's memory can be read, so no name is waited for. A saved stream has no reader.
+    Readable(#[serde(skip)] Option<Box<CodeReader>>),
+    /// From here on, the runtime tells of each method that it compiles or frees.
+    Announcing,
 }

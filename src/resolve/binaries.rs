@@ -1,7 +1,5 @@
 //! Parses each mapped file once for all the processes that map it, and keeps the result within a budget.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -10,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::cached_binary::CachedBinary;
 use crate::binary::{Binary, DebugSearch};
-use crate::model::{NamesNote, Timestamp};
+use crate::model::{NamesNote, Note, Timestamp};
+use crate::network::DebugFetcher;
 use crate::process::{FileId, MappedFile, Mapping, MappingKind};
 use crate::sys::root::Root;
 
@@ -32,12 +31,41 @@ pub struct Binaries {
     parsed: FxHashMap<FileId, Parsed>,
     vdso: CachedBinary,
     symbol_dirs: Arc<[PathBuf]>,
+    fetcher: Option<DebugFetcher>,
+    problems: Vec<Note>,
 }
 
 impl Binaries {
-    pub fn new(symbol_dirs: Arc<[PathBuf]>) -> Binaries {
-        let vdso = CachedBinary::new(Binary::from_bytes(own_vdso().unwrap_or_default()));
-        Binaries { parsed: FxHashMap::default(), vdso, symbol_dirs }
+    pub fn new(vdso: Vec<u8>, symbol_dirs: Arc<[PathBuf]>, fetcher: Option<DebugFetcher>) -> Binaries {
+        let vdso = CachedBinary::new(Binary::from_bytes(vdso));
+        Binaries { parsed: FxHashMap::default(), vdso, symbol_dirs, fetcher, problems: Vec::new() }
+    }
+
+    /// Where to look for the files that go with the binary at `path`.
+    pub fn debug_search(&self, path: &str, root: Option<&Arc<Root>>) -> DebugSearch {
+        debug_search(path, root, &self.symbol_dirs)
+    }
+
+    /// Asks the symbol servers, if there are any, for the names that a binary lacks.
+    pub fn fetch_debug_file(&mut self, mapping: &Mapping) {
+        let (Some(fetcher), Some(mapped)) = (&mut self.fetcher, &mapping.file) else { return };
+        if let Some(build_id) = self.parsed.get_mut(&mapped.id).and_then(|parsed| parsed.known.binary.build_id()) {
+            fetcher.request(&build_id);
+        }
+    }
+
+    /// Returns whether a debug file has arrived, which outdates the answers of its binary.
+    pub fn take_fetched(&mut self) -> bool {
+        let count = self.parsed.len();
+        for outcome in self.fetcher.iter().flat_map(DebugFetcher::take_finished) {
+            match outcome {
+                Ok(build_id) => {
+                    self.parsed.retain(|_, parsed| parsed.known.binary.build_id().as_ref() != Some(&build_id))
+                }
+                Err(problem) => self.problems.push(problem.into()),
+            }
+        }
+        self.parsed.len() < count
     }
 
     /// `root` is that of a process that has the mapping.
@@ -47,10 +75,7 @@ impl Binaries {
         }
         let mapped = mapping.file.as_ref()?;
         let parsed = self.parsed.entry(mapped.id).or_insert_with(|| {
-            let root = root.cloned().or_else(|| Root::of("self").ok().map(Arc::new));
-            let open_in_target = Box::new(move |path: &Path| root.as_ref()?.open_file(path).ok());
-            let search =
-                DebugSearch { path: mapping.path.to_string(), extra_dirs: self.symbol_dirs.clone(), open_in_target };
+            let search = debug_search(&mapping.path, root, &self.symbol_dirs);
             let known = CachedBinary::new(Binary::new(mapped.file.clone(), search));
             Parsed { known, path: mapping.path.clone(), mapped: Weak::new(), last_used: now, is_reported: false }
         });
@@ -60,11 +85,11 @@ impl Binaries {
     }
 
     /// What is newly known to be wrong with any of them.
-    pub fn take_problems(&mut self) -> Vec<NamesNote> {
-        let mut problems = Vec::new();
+    pub fn take_problems(&mut self) -> Vec<Note> {
+        let mut problems = std::mem::take(&mut self.problems);
         for parsed in self.parsed.values_mut().filter(|parsed| !parsed.is_reported) {
             if let Some(problem) = parsed.known.binary.problem() {
-                problems.push(NamesNote::BadBinary { path: parsed.path.clone(), problem: problem.to_owned() });
+                problems.push(NamesNote::BadBinary { path: parsed.path.clone(), problem: problem.to_owned() }.into());
                 parsed.is_reported = true;
             }
         }
@@ -88,11 +113,8 @@ impl Binaries {
     }
 }
 
-/// Every 64-bit process has the same one as we do.
-fn own_vdso() -> Option<Vec<u8>> {
-    let maps = procfs::process::Process::myself().ok()?.maps().ok()?;
-    let (start, end) = maps.iter().find(|map| map.pathname == procfs::process::MMapPath::Vdso)?.address;
-    let mut bytes = vec![0; (end - start) as usize];
-    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
-    Some(bytes)
+fn debug_search(path: &str, root: Option<&Arc<Root>>, symbol_dirs: &Arc<[PathBuf]>) -> DebugSearch {
+    let root = root.cloned().or_else(|| Root::of("self").ok().map(Arc::new));
+    let open_in_target = Box::new(move |path: &Path| root.as_ref()?.open_file(path).ok());
+    DebugSearch { path: path.to_owned(), extra_dirs: symbol_dirs.clone(), open_in_target }
 }

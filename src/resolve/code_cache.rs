@@ -1,12 +1,40 @@
 //! What all processes share: parsed binaries, the kernel's symbols, and unwind info for JIT code. All bounded.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::binaries::Binaries;
 use super::jit_unwinds::JitUnwinds;
 use super::kernel::KernelCode;
+use crate::network::DebugFetcher;
 use crate::symbols::KernelSymbols;
+
+/// What is known of code without any record. A replay brings its own.
+#[derive(Default)]
+pub struct Host {
+    /// `None` if the kernel hides its addresses.
+    pub kernel: Option<KernelSymbols>,
+    pub vdso: Vec<u8>,
+    pub fetcher: Option<DebugFetcher>,
+}
+
+impl Host {
+    pub fn current() -> Host {
+        let kernel = KernelSymbols::load().ok().filter(|symbols| !symbols.is_hidden());
+        Host { kernel, vdso: own_vdso().unwrap_or_default(), fetcher: None }
+    }
+}
+
+/// Every 64-bit process has the same one as we do.
+fn own_vdso() -> Option<Vec<u8>> {
+    let maps = procfs::process::Process::myself().ok()?.maps().ok()?;
+    let (start, end) = maps.iter().find(|map| map.pathname == procfs::process::MMapPath::Vdso)?.address;
+    let mut bytes = vec![0; (end - start) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
+    Some(bytes)
+}
 
 /// What is known of code, whichever process runs it.
 pub struct CodeCache {
@@ -18,10 +46,10 @@ pub struct CodeCache {
 }
 
 impl CodeCache {
-    pub fn new(kernel: Option<KernelSymbols>, symbol_dirs: Arc<[PathBuf]>, with_inlines: bool) -> CodeCache {
+    pub fn new(host: Host, symbol_dirs: Arc<[PathBuf]>, with_inlines: bool) -> CodeCache {
         CodeCache {
-            binaries: Binaries::new(symbol_dirs),
-            kernel: KernelCode::new(kernel),
+            binaries: Binaries::new(host.vdso, symbol_dirs, host.fetcher),
+            kernel: KernelCode::new(host.kernel),
             jit: JitUnwinds::default(),
             with_inlines,
         }

@@ -1,13 +1,14 @@
 //! Tells what generated code was at an address of one process, from every source that can know.
 //!
-//! Records about .NET methods come first, since they carry their time. It makes no difference here whether they come
-//! from the runtime's events or from its memory. Then come the files that other runtimes write.
+//! Records about .NET methods come first, since they carry their time. Then comes the runtime's memory, and then the
+//! files that other runtimes write.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::memory_names::MemoryNames;
 use super::name_files::NameFiles;
 use super::sites::Sites;
 use crate::model::{DOTNET_CODE_MAPPING, JIT_MAPPING, Timestamp, UNNAMED_CODE, UNNAMED_DOTNET_CODE};
@@ -29,7 +30,10 @@ pub enum AttachState {
 #[derive(Default)]
 pub struct GeneratedCode {
     pub attach: AttachState,
-    files: NameFiles,
+    pub memory: Option<MemoryNames>,
+    /// The runtime tells of each method that it compiles or frees.
+    pub announces: bool,
+    pub files: NameFiles,
     /// By address, with when it was first seen.
     late_names: FxHashMap<u64, (LateName, Timestamp)>,
 }
@@ -39,9 +43,18 @@ impl GeneratedCode {
         self.attach != AttachState::None
     }
 
-    /// Whether the code at `address` is unknown, and may yet be announced.
-    pub fn is_pending(&self, address: u64, code: &CodeMap) -> bool {
-        (self.attach == AttachState::Attaching || code.has_methods()) && code.method(address).is_none()
+    /// Makes sure that `code` has the method that was at `address` at `time`, if that can be known by now.
+    /// Returns whether it is unknown, and may yet be announced.
+    pub fn is_pending(&mut self, address: u64, time: Timestamp, code: &mut CodeMap, sites: &mut Sites) -> bool {
+        match (code.method(address), &mut self.memory) {
+            (Some(loaded), Some(memory)) => {
+                memory.complete_module(loaded.method.module_id, code);
+                false
+            }
+            (Some(_), None) => false,
+            (None, Some(memory)) => !memory.look_up(address, time, self.announces, code, sites) && self.announces,
+            (None, None) => self.attach == AttachState::Attaching || code.has_methods(),
+        }
     }
 
     /// Names the code at `address`. If the runtime is still being asked, the name may follow.
@@ -49,10 +62,11 @@ impl GeneratedCode {
         &mut self,
         address: u64,
         now: Timestamp,
-        code: &CodeMap,
+        code: &mut CodeMap,
         info: &ProcessInfo,
         sites: &mut Sites,
     ) -> NamedFrame {
+        self.is_pending(address, now, code, sites);
         if let Some(name) = method_name(address, code) {
             return NamedFrame::Named(name);
         }
@@ -75,9 +89,10 @@ impl GeneratedCode {
     }
 
     /// Gives each late name what is known by now, and returns whether there were any.
-    pub fn settle_late_names(&mut self, code: &CodeMap) -> bool {
+    pub fn settle_late_names(&mut self, code: &mut CodeMap, sites: &mut Sites) -> bool {
         let late_names = std::mem::take(&mut self.late_names);
         for (&address, (late, seen)) in &late_names {
+            self.is_pending(address, *seen, code, sites);
             // A collectible method, or one that was loaded later, may have taken the place of the code that ran.
             let held = code.method(address).filter(|it| !code.is_collectible(&it.method) && it.loaded <= *seen);
             late.settle(held.and_then(|_| method_name(address, code)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{JitMethod, Memory, Pid, SharedMemory, Timestamp};
+use crate::model::{Memory, Pid, Timestamp};
 use crate::process::LoadedMethod;
 use crate::record::{Record, RecordKind, RuntimeChange};
 use crate::unwind::rules::JitUnwind;
@@ -48,7 +48,7 @@ impl JitUnwinds {
             }
             RecordKind::Runtime(RuntimeChange::MethodLoaded(method)) if self.bytes < JIT_BUDGET => {
                 if let Some(memory) = self.memories.get(&record.pid).and_then(Weak::upgrade) {
-                    self.copy((record.pid, method.start, record.time), method, now, &memory);
+                    self.keep((record.pid, method.start, record.time), JitUnwind::read(&*memory, method), now);
                 }
             }
             _ => {}
@@ -60,19 +60,19 @@ impl JitUnwinds {
         pid: Pid,
         loaded: &LoadedMethod,
         now: Timestamp,
-        memory: Option<&SharedMemory>,
+        read: impl FnOnce() -> Option<JitUnwind>,
     ) -> Option<&JitUnwind> {
         let key = (pid, loaded.method.start, loaded.loaded);
         if !self.bodies.contains_key(&key) {
-            self.copy(key, &loaded.method, now, memory?);
+            self.keep(key, read(), now);
         }
         let body = self.bodies.get_mut(&key)?;
         body.is_used = true;
         Some(&body.unwind)
     }
 
-    fn copy(&mut self, key: BodyKey, method: &JitMethod, now: Timestamp, memory: &SharedMemory) {
-        if let Some(unwind) = JitUnwind::read(&**memory, method) {
+    fn keep(&mut self, key: BodyKey, unwind: Option<JitUnwind>, now: Timestamp) {
+        if let Some(unwind) = unwind {
             let body = Body { unwind, copied: now, is_used: false };
             self.bytes += body.heap_bytes();
             self.bodies.insert(key, body);
@@ -88,7 +88,8 @@ impl JitUnwinds {
         self.memories.retain(|_, memory| memory.strong_count() > 0);
         let keeps_used = self.bytes < JIT_BUDGET;
         self.bodies.retain(|(pid, ..), body| {
-            now.since(body.copied) < UNUSED_JIT_LIFETIME || body.is_used && keeps_used && self.memories.contains_key(pid)
+            now.since(body.copied) < UNUSED_JIT_LIFETIME
+                || body.is_used && keeps_used && self.memories.contains_key(pid)
         });
         self.bytes = self.bodies.values().map(Body::heap_bytes).sum();
     }

@@ -1,16 +1,14 @@
 //! Names the kernel's frames, which are the same in every process.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use crate::binary::Symbol;
-use crate::model::{FileOffset, KERNEL_MAPPING, UNNAMED_CODE};
+use crate::model::{FileOffset, KERNEL_MAPPING, UNNAMED_CODE, arch};
 use crate::stacks::{Image, MethodName, NamedFrame};
 use crate::symbols::KernelSymbols;
 
-const KERNEL_TEXT: Range<u64> = 0xffff_ffff_8000_0000..0xffff_ffff_ff00_0000;
 /// Beyond this many, the answers are forgotten and found again.
 const MAX_ANSWERS: usize = 4096;
 /// Our own program is never further from the leaf than this.
@@ -19,16 +17,15 @@ const MAX_HOOK_FRAMES: usize = 6;
 /// The kernel's symbols, and the answers that they have given.
 pub struct KernelCode {
     symbols: Option<KernelSymbols>,
-    image: Arc<Image>,
+    /// Made for the first address in it.
+    image: Option<Arc<Image>>,
     frames: FxHashMap<u64, NamedFrame>,
     is_hook: FxHashMap<u64, bool>,
 }
 
 impl KernelCode {
     pub fn new(symbols: Option<KernelSymbols>) -> KernelCode {
-        let image =
-            Image { path: KERNEL_MAPPING.into(), range: KERNEL_TEXT, offset: FileOffset(0), file: None, identity: None };
-        KernelCode { symbols, image: Arc::new(image), frames: FxHashMap::default(), is_hook: FxHashMap::default() }
+        KernelCode { symbols, image: None, frames: FxHashMap::default(), is_hook: FxHashMap::default() }
     }
 
     pub fn load(&mut self, start: u64, size: u64, name: &str) {
@@ -77,21 +74,32 @@ impl KernelCode {
         self.is_hook.clear();
     }
 
-    fn find_frame(&self, address: u64) -> NamedFrame {
-        let is_in_text = KERNEL_TEXT.contains(&address);
-        let in_kernel = |name: &str| MethodName { module: self.image.path.clone(), name: name.into() };
-        match self.symbols.as_ref().and_then(|symbols| symbols.lookup(address)) {
+    fn find_frame(&mut self, address: u64) -> NamedFrame {
+        let image = self.image_at(address);
+        let in_kernel = |name: &str| MethodName::new(KERNEL_MAPPING, name);
+        match (self.symbols.as_ref().and_then(|symbols| symbols.lookup(address)), image) {
+            (Some(symbol), Some(image)) if symbol.module.is_none() => {
+                let start = FileOffset(symbol.start.saturating_sub(image.range.start));
+                NamedFrame::in_symbol(
+                    image,
+                    Arc::new(Symbol { start, size: symbol.size, name: symbol.name.to_owned() }),
+                )
+            }
             // Modules and BPF programs come and go, and their addresses are reused.
-            Some(symbol) if symbol.module.is_some() || !is_in_text => {
+            (Some(symbol), _) => {
                 NamedFrame::Named(in_kernel(&format!("{} [{}]", symbol.name, symbol.module.unwrap_or("kernel"))))
             }
-            Some(symbol) => {
-                let start = FileOffset(symbol.start.saturating_sub(KERNEL_TEXT.start));
-                let named = Symbol { start, size: symbol.size, name: symbol.name.to_owned() };
-                NamedFrame::in_symbol(self.image.clone(), Arc::new(named))
-            }
-            None if is_in_text => NamedFrame::InImage { image: self.image.clone(), address, symbol: None },
-            None => NamedFrame::Unnamed(in_kernel(UNNAMED_CODE)),
+            (None, Some(image)) => NamedFrame::InImage { image, address, symbol: None },
+            (None, None) => NamedFrame::Unnamed(in_kernel(UNNAMED_CODE)),
         }
+    }
+
+    fn image_at(&mut self, address: u64) -> Option<Arc<Image>> {
+        let range = arch::kernel_text(address)?;
+        self.image.take_if(|image| image.range != range);
+        let new = || {
+            Arc::new(Image { path: KERNEL_MAPPING.into(), range, offset: FileOffset(0), file: None, identity: None })
+        };
+        Some(self.image.get_or_insert_with(new).clone())
     }
 }

@@ -7,6 +7,7 @@ mod code_cache;
 mod generated;
 mod jit_unwinds;
 mod kernel;
+mod memory_names;
 mod name_files;
 mod naming;
 mod process;
@@ -17,5 +18,5 @@ mod stepping;
 mod thread;
 
 pub use busiest::Busiest;
-pub use code_cache::CodeCache;
+pub use code_cache::{CodeCache, Host};
 pub use resolver::Resolver;

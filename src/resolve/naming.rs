@@ -43,13 +43,11 @@ impl Namer<'_> {
     fn find_frame(&mut self, site: Site) -> FrameId {
         let address = site.instruction();
         let frame = match self.process.code.mapping(address).cloned() {
-            Some(mapping) if mapping.kind == MappingKind::Generated => {
-                let Process { generated, code, info, sites, .. } = self.process;
-                let frame = generated.frame(address, self.now, code, info, sites);
-                self.intern(frame)
-            }
+            Some(mapping) if mapping.kind == MappingKind::Generated => self.generated_frame(address),
             Some(mapping) => self.file_frame(&mapping, address),
-            None if address >= 1 << 63 => self.stacks.intern(self.process.key, None, self.cache.kernel.frame(address), |_| 0),
+            None if address >= 1 << 63 => {
+                self.stacks.intern(self.process.key, None, self.cache.kernel.frame(address), |_| 0)
+            }
             // It is not remembered, since the mapping may yet be found.
             None => return self.intern(NamedFrame::Unnamed(MethodName::new(MARKER_MAPPING, UNMAPPED_CODE))),
         };
@@ -60,6 +58,26 @@ impl Namer<'_> {
     fn intern(&mut self, frame: NamedFrame) -> FrameId {
         let Process { key, busy, .. } = self.process;
         self.stacks.intern(*key, None, frame, |frame| frame.name().map_or(0, |name| busy.tag(frame.module(), name)))
+    }
+
+    fn generated_frame(&mut self, address: u64) -> FrameId {
+        let Process { generated, code, info, sites, .. } = self.process;
+        let frame = generated.frame(address, self.now, code, info, sites);
+        if self.cache.with_inlines
+            && let (NamedFrame::Named(plain), Some(memory), Some(loaded)) =
+                (&frame, &mut generated.memory, code.method(address))
+            && let Some(name) = memory.line(
+                &loaded.method,
+                address,
+                &self.cache.binaries.debug_search(&plain.module, info.root.as_ref()),
+            )
+        {
+            let with_line = NamedFrame::Named(MethodName { module: plain.module.clone(), name: name.into() });
+            return self
+                .stacks
+                .intern(self.process.key, None, with_line, |_| self.process.busy.tag(&plain.module, &plain.name));
+        }
+        self.intern(frame)
     }
 
     fn file_frame(&mut self, mapping: &Mapping, address: u64) -> FrameId {
@@ -96,6 +114,9 @@ impl Namer<'_> {
                 images.entry(image.range.start).insert_entry(Arc::new(image)).get().clone()
             }
         };
+        if symbol.is_none() {
+            self.cache.binaries.fetch_debug_file(mapping);
+        }
         self.intern(match symbol {
             Some(symbol) => NamedFrame::in_symbol(image, symbol),
             None => NamedFrame::InImage { image, address, symbol: None },

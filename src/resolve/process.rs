@@ -6,9 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::busiest::MethodSamples;
 use super::generated::{AttachState, GeneratedCode};
+use super::memory_names::MemoryNames;
 use super::sites::Sites;
 use crate::model::{Pid, Timestamp};
-use crate::process::{CodeMap, ProcessInfo, ProcessKey};
+use crate::process::{CodeMap, Mapping, MappingKind, ProcessInfo, ProcessKey};
 use crate::record::RuntimeChange;
 use crate::stacks::{Image, ProcessFacts};
 
@@ -102,13 +103,23 @@ impl Process {
                 // A rundown gives the assemblies after their methods.
                 self.sites.clear();
             }
+            RuntimeChange::Readable(reader) => {
+                self.generated.memory = reader.map(MemoryNames::new);
+                self.apply(RuntimeChange::Attached, time);
+            }
+            RuntimeChange::Announcing => self.generated.announces = true,
             RuntimeChange::Identified { entry_assembly, version } => {
                 self.entry_assembly = entry_assembly;
                 self.runtime_version = version;
                 self.are_facts_outdated = true;
             }
             RuntimeChange::MethodLoaded(method) => self.sites.forget(self.code.load_method(*method, time)),
-            RuntimeChange::MethodUnloaded { start } => self.sites.forget(self.code.unload_method(start)),
+            RuntimeChange::MethodUnloaded { start } => {
+                self.sites.forget(self.code.unload_method(start));
+                if let Some(memory) = &mut self.generated.memory {
+                    memory.forget_lines(start);
+                }
+            }
             RuntimeChange::StreamCut => self.sites.forget(self.code.unload_collectible_methods()),
             RuntimeChange::ModuleLoaded { id, assembly, path } => self.code.load_module(id, assembly, path),
             RuntimeChange::AssemblyLoaded { id, is_collectible } => self.code.load_assembly(id, is_collectible),
@@ -116,14 +127,30 @@ impl Process {
         }
     }
 
-    /// Whether the generated code at `address` is unknown, and may yet be announced.
-    pub fn is_pending(&self, address: u64) -> bool {
-        self.generated.is_pending(address, &self.code)
+    pub fn map(&mut self, mapping: Mapping) {
+        if mapping.kind == MappingKind::Generated && self.code.is_moved_from_file(&mapping) {
+            return;
+        }
+        self.generated.files.see_mapping(&mapping);
+        self.sites.forget(self.code.map(mapping));
+    }
+
+    /// Whether the generated code that was at `address` at `time` is unknown, and may yet be announced.
+    pub fn is_pending(&mut self, address: u64, time: Timestamp) -> bool {
+        self.generated.is_pending(address, time, &mut self.code, &mut self.sites)
+    }
+
+    /// Call this before each row.
+    #[inline]
+    pub fn advance_to(&mut self, time: Timestamp) {
+        if let Some(memory) = &mut self.generated.memory {
+            memory.expire(time, &mut self.code, &mut self.sites);
+        }
     }
 
     /// Returns whether there were any.
     pub fn settle_late_names(&mut self) -> bool {
-        let had_any = self.generated.settle_late_names(&self.code);
+        let had_any = self.generated.settle_late_names(&mut self.code, &mut self.sites);
         if had_any {
             self.sites.clear();
         }

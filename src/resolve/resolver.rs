@@ -9,13 +9,14 @@ use super::code_cache::CodeCache;
 use super::process::Process;
 use super::rows::RowMaker;
 use super::thread::Thread;
-use crate::model::{Pid, Tid, Timestamp};
+use crate::model::{Note, Pid, Tid, Timestamp};
 use crate::record::{Record, RecordKind, RuntimeChange, StackChange};
 use crate::stacks::{OpenWait, OutputRow, RowKind, RowSink, StackTrie};
 
 /// Rows can trail the exit of their process or thread by this much.
 const KEEP_AFTER_EXIT: Duration = Duration::from_secs(1);
-const MIRROR_BUDGET: usize = 32 << 20;
+/// Enough for some thousands of threads that wait.
+const MIRROR_BUDGET: usize = 128 << 20;
 /// About 6 MiB. Beyond it, the largest caches of code addresses start again.
 const SITE_BUDGET: usize = 50_000;
 /// Beyond it the trie starts again, and a file repeats the stacks that are still in use.
@@ -147,6 +148,7 @@ impl Resolver {
         if let Some(facts) = process.take_changed_facts() {
             sink.write(&OutputRow { time, kind: RowKind::ProcessChanged(facts) }, &self.stacks);
         }
+        process.advance_to(time);
         let Resolver { cache, stacks, .. } = self;
         let mut maker = RowMaker { now: time, tid, cpu, thread, process, cache, stacks, may_wait };
         let written = match &record.body {
@@ -231,13 +233,21 @@ impl Resolver {
     pub fn refresh(&mut self, now: Timestamp, sink: &mut impl RowSink) {
         self.now = self.now.max(now);
         let mut out = FactWriter { sink, stacks: &self.stacks, now: self.now };
+        let has_new_symbols = self.cache.binaries.take_fetched();
+        let mut notes = self.cache.binaries.take_problems();
         for entry in self.entries.values_mut() {
             let process = &mut entry.process;
+            if has_new_symbols {
+                process.sites.clear();
+            }
             process.sites.forget(process.generated.refresh_files(now));
             out.write_changes(process);
+            if let Some(memory) = &mut process.generated.memory {
+                notes.extend(memory.problems.drain(..).map(Note::from));
+            }
         }
-        for problem in self.cache.binaries.take_problems() {
-            out.write(RowKind::Note(&problem.into()));
+        for note in &notes {
+            out.write(RowKind::Note(note));
         }
     }
 
@@ -304,10 +314,10 @@ fn apply_to_entry(
                 thread.exit(time);
             }
         }
-        RecordKind::Mapped(mapping) => process.sites.forget(process.code.map(*mapping)),
+        RecordKind::Mapped(mapping) => process.map(*mapping),
         RecordKind::MappedInGap(mapping) => process.sites.forget(process.code.map_in_gap(*mapping)),
         RecordKind::Runtime(change) => {
-            let is_attached = matches!(change, RuntimeChange::Attached);
+            let is_attached = matches!(change, RuntimeChange::Attached | RuntimeChange::Readable(_));
             process.apply(change, time);
             if is_attached {
                 out.settle_late_names(process);
@@ -337,7 +347,7 @@ mod tests {
 
     #[test]
     fn the_unwind_info_of_a_method_goes_when_it_is_unloaded() {
-        let mut resolver = Resolver::new(CodeCache::new(None, Arc::default(), false), Timestamp(1));
+        let mut resolver = Resolver::new(CodeCache::new(Default::default(), Arc::default(), false), Timestamp(1));
         let (pid, loaded, (bytes, method)) = (Pid(7), Timestamp(2), jit_method());
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&bytes).unwrap();
@@ -347,12 +357,12 @@ mod tests {
         let load = RuntimeChange::MethodLoaded(Box::new(method.clone()));
         resolver.apply(Record::about(pid, loaded, RecordKind::Found), false, &mut Discard);
         resolver.apply(Record::about(pid, loaded, RecordKind::Runtime(load)), false, &mut Discard);
-        resolver.cache.jit.get(pid, &known, loaded, Some(&memory));
-        assert!(resolver.cache.jit.get(pid, &known, loaded, None).is_some());
+        resolver.cache.jit.get(pid, &known, loaded, || crate::unwind::rules::JitUnwind::read(&*memory, &method));
+        assert!(resolver.cache.jit.get(pid, &known, loaded, || None).is_some());
 
         let unload = RuntimeChange::MethodUnloaded { start: method.start };
         resolver.apply(Record::about(pid, Timestamp(3), RecordKind::Runtime(unload)), false, &mut Discard);
-        assert!(resolver.cache.jit.get(pid, &known, loaded, None).is_none());
+        assert!(resolver.cache.jit.get(pid, &known, loaded, || None).is_none());
     }
 
     struct Discard;

@@ -34,7 +34,8 @@ impl RowMaker<'_> {
                 let stack = self.stack(&sample.stack.user, &sample.stack.kernel, Position::Interrupted)?;
                 self.process.busy.add_sample(self.stacks.node(stack.leaf).tag);
                 self.thread.wait = None;
-                let origin = Origin { process: self.process.facts(), thread: self.thread.facts(self.tid), cpu: self.cpu };
+                let origin =
+                    Origin { process: self.process.facts(), thread: self.thread.facts(self.tid), cpu: self.cpu };
                 sink.write(&OutputRow { time: self.now, kind: RowKind::Sample { origin, stack } }, self.stacks);
             }
             // The thread woke while its stack was being read.
@@ -125,7 +126,7 @@ impl RowMaker<'_> {
     }
 
     /// A chain of frame pointers runs on past the thread's root, into whatever the register held there.
-    fn plausible_part<'a>(&self, addresses: &'a [u64], leaf: Position) -> Result<&'a [u64], Pending> {
+    fn plausible_part<'a>(&mut self, addresses: &'a [u64], leaf: Position) -> Result<&'a [u64], Pending> {
         for (index, &address) in addresses.iter().enumerate() {
             let site = Site { address, position: if index == 0 { leaf } else { Position::AfterCall } };
             if self.process.sites.get(site).is_some_and(|known| known.frame.is_some()) {
@@ -135,7 +136,8 @@ impl RowMaker<'_> {
                 return Ok(&addresses[..index.max(1)]);
             };
             if mapping.kind == MappingKind::Generated
-                && self.may_wait && self.process.is_pending(site.instruction())
+                && self.may_wait
+                && self.process.is_pending(site.instruction(), self.now)
             {
                 return Err(Pending);
             }

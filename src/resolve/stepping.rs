@@ -4,7 +4,7 @@ use super::code_cache::CodeCache;
 use super::process::Process;
 use crate::model::{FrameRule, Timestamp};
 use crate::process::{Mapping, MappingKind};
-use crate::unwind::rules::{self, Position, Rule};
+use crate::unwind::rules::{self, JitUnwind, Position, Rule};
 use crate::unwind::{Miss, RuleSource, Site, Step};
 
 /// Answers a walk's questions about one process at one moment.
@@ -29,7 +29,7 @@ impl Stepper<'_> {
     fn step_in_file(&mut self, mapping: &Mapping, site: Site) -> Result<Step, Miss> {
         let at = mapping.file_offset(site.address);
         let Some(known) = self.cache.binaries.get(mapping, self.process.info.root.as_ref(), self.now) else {
-            return Ok(Step::guess(FrameRule::FRAME_POINTER));
+            return Ok(Step::frame_pointer());
         };
         let step = known.step(at, site.position);
         // .NET replaces a return address to stop a thread, and tables can be wrong. But a managed frame that has
@@ -37,17 +37,21 @@ impl Stepper<'_> {
         if site.position == Position::AfterCall && !known.may_be_return_address(at) && !known.binary.is_managed(at) {
             return Err(Miss::Unmapped);
         }
-        Ok(step.unwrap_or(Step::guess(FrameRule::FRAME_POINTER)))
+        Ok(step.unwrap_or(Step::frame_pointer()))
     }
 
     fn step_in_generated_code(&mut self, mapping: &Mapping, site: Site) -> Result<Step, Miss> {
-        if self.may_wait && self.process.is_pending(site.instruction()) {
+        if self.process.is_pending(site.instruction(), self.now) && self.may_wait {
             return Err(Miss::Pending);
         }
-        let process = &*self.process;
+        let process = &mut *self.process;
         let loaded = process.code.method(site.instruction());
         if let Some(loaded) = loaded {
-            let unwind = self.cache.jit.get(process.pid, loaded, self.now, mapping.memory.as_ref());
+            let unwind = self.cache.jit.get(process.pid, loaded, self.now, || {
+                let (memory, method) = (mapping.memory.as_deref()?, &loaded.method);
+                JitUnwind::read(memory, method)
+                    .or_else(|| process.generated.memory.as_mut()?.precompiled_unwind(method, memory))
+            });
             let offset = (site.address - loaded.method.start) as u32;
             if let Some(rule) = unwind.and_then(|unwind| unwind.rule(offset, site.position)) {
                 return Ok(Step::exact(Rule::Frame(rule)));

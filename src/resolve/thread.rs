@@ -50,7 +50,8 @@ impl Thread {
 
     #[inline]
     pub fn facts(&mut self, tid: Tid) -> &Arc<ThreadFacts> {
-        self.facts.get_or_insert_with(|| Arc::new(ThreadFacts { key: ThreadKey::unique(), tid, name: self.name.clone() }))
+        self.facts
+            .get_or_insert_with(|| Arc::new(ThreadFacts { key: ThreadKey::unique(), tid, name: self.name.clone() }))
     }
 
     pub fn exit(&mut self, time: Timestamp) {

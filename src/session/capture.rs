@@ -19,6 +19,7 @@ use crate::output::file::FileOutput;
 use crate::pipeline::{self, BacklogBytes, Batch, Gauges, Pipeline};
 use crate::process::{FileId, MappedFile};
 use crate::record::{Record, RecordKind};
+use crate::resolve::Host;
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::{clock, own_process, root};
 
@@ -53,10 +54,10 @@ pub fn replay(capture: &Path, output: OutputPlan) -> anyhow::Result<Replayed> {
         || format!("{} is not a capture from this build\nfix: record with {VARIABLE}=FILE set", capture.display());
     let bytes = std::fs::read(capture).with_context(|| format!("cannot read {}", capture.display()))?;
     let (options, mut rest) = postcard::take_from_bytes::<pipeline::Options>(&bytes).with_context(damaged)?;
-    let (disk, queue) = Disk::start(Destination::prepare(output)?)?;
+    let (disk, queue, _) = Disk::start(Destination::prepare(output)?, Arc::default())?;
     let (gauges, mut end) = (Arc::new(Gauges::default()), options.start);
     let file = FileOutput::begin(options.for_files(), queue);
-    let mut pipeline = Pipeline::new(options, gauges.clone(), vec![Box::new(file)]);
+    let mut pipeline = Pipeline::new(options, Host::current(), gauges.clone(), vec![Box::new(file)]);
     let (mut files, mut cpu_time) = (FxHashMap::default(), Duration::ZERO);
     while !rest.is_empty() {
         let mut batch: Batch;
@@ -77,7 +78,7 @@ pub fn replay(capture: &Path, output: OutputPlan) -> anyhow::Result<Replayed> {
     let before = clock::own_cpu_time();
     let samples = pipeline.finish(end).counts.samples;
     cpu_time += clock::own_cpu_time() - before;
-    disk.finish()?.1.map_or(Ok(Replayed { samples, cpu_time }), Err)
+    disk.finish()?.failure.map_or(Ok(Replayed { samples, cpu_time }), Err)
 }
 
 /// Writes records that no live source made, such as the stacks of a core file. They lie between `start` and `end`.
@@ -91,12 +92,12 @@ pub fn write_records(records: Vec<Record>, start: Timestamp, end: Timestamp, out
         max_size: None,
         rotate: None,
     };
-    let (disk, queue) = Disk::start(Destination::prepare(output)?)?;
+    let (disk, queue, _) = Disk::start(Destination::prepare(output)?, Arc::default())?;
     let file = FileOutput::begin(options.for_files(), queue);
-    let mut pipeline = Pipeline::new(options, Arc::default(), vec![Box::new(file)]);
+    let mut pipeline = Pipeline::new(options, Host::current(), Arc::default(), vec![Box::new(file)]);
     pipeline.push(Batch { time: start, records });
     pipeline.finish(end);
-    disk.finish()?.1.map_or(Ok(()), Err)
+    disk.finish()?.failure.map_or(Ok(()), Err)
 }
 
 fn reopen(path: &str) -> Option<Arc<MappedFile>> {

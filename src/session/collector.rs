@@ -8,15 +8,17 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::model::{HostNote, Loss, Pid, Timestamp};
+use super::shedding::Shedding;
+use crate::model::{HostNote, Pid, Timestamp};
 use crate::pipeline::{BacklogBytes, Batch, Gauges};
 use crate::record::{Record, RecordKind, RuntimeChange};
 use crate::source::inbox::Inbox;
-use crate::source::runtime::Runtimes;
+use crate::source::runtime::{Runtimes, StopReason};
 use crate::source::sampler::Sampler;
 use crate::source::side_band::SideBand;
 use crate::source::tracepoints::Tracepoints;
-use crate::source::tracker::{TargetChange, Tracker};
+use crate::source::tracker::{Ending, TargetChange, Tracker};
+use crate::source::vitals::{Vitals, exit_record};
 use crate::sys::clock;
 
 /// Every wake-up finds the caches cold, so they are rare while there are only CPU samples.
@@ -29,10 +31,6 @@ const SIDE_BAND_REST: Duration = Duration::from_millis(10);
 const STALL: Duration = Duration::from_millis(200);
 const CATCHING_UP: Duration = Duration::from_millis(300);
 const TIDY_PERIOD: Duration = Duration::from_secs(1);
-const EVENT_BUDGET: usize = 24 << 20;
-const SMALLEST_SAMPLE_BUDGET: usize = 32 << 20;
-/// Enough for the ordering window of a busy CPU.
-const SAMPLE_BUDGET_PER_CPU: usize = 2 << 20;
 
 /// The sources that are read on the session's thread.
 pub struct Sources {
@@ -41,6 +39,7 @@ pub struct Sources {
     pub sampler: Sampler,
     pub tracepoints: Tracepoints,
     pub inbox: Inbox,
+    pub vitals: Option<Vitals>,
 }
 
 pub struct Collector {
@@ -48,7 +47,10 @@ pub struct Collector {
     pub runtimes: Option<Runtimes>,
     batches: Sender<Batch>,
     gauges: Arc<Gauges>,
-    sample_budget: usize,
+    shedding: Shedding,
+    /// The CPUs that could not be opened when they came online.
+    refused_cpus: Vec<u32>,
+    is_sampling: bool,
     records: Vec<Record>,
     last_batch: Timestamp,
     tick: Duration,
@@ -65,7 +67,7 @@ impl Collector {
         runtimes: Runtimes,
         batches: Sender<Batch>,
         gauges: Arc<Gauges>,
-        cpu_count: usize,
+        shedding: Shedding,
     ) -> Collector {
         let now = clock::now();
         Collector {
@@ -73,7 +75,9 @@ impl Collector {
             runtimes: Some(runtimes),
             batches,
             gauges,
-            sample_budget: SMALLEST_SAMPLE_BUDGET.max(SAMPLE_BUDGET_PER_CPU * cpu_count),
+            shedding,
+            refused_cpus: Vec::new(),
+            is_sampling: false,
             records: Vec::new(),
             last_batch: now,
             tick: QUICK_TICK,
@@ -99,12 +103,17 @@ impl Collector {
 
     pub fn start_sampling(&mut self) -> anyhow::Result<()> {
         self.records.push(Record::about(Pid(0), clock::now(), RecordKind::SamplingBegan));
+        self.is_sampling = true;
+        self.read_vitals();
+        self.last_tidy = clock::now();
         self.sources.tracepoints.enable()?;
         self.sources.sampler.start(&mut |record| self.records.push(record))
     }
 
     pub fn stop_sampling(&mut self) {
         self.sweep_waits(clock::now());
+        self.is_sampling = false;
+        self.sources.vitals = None;
         self.sources.sampler.stop();
         let _ = self.sources.tracepoints.disable();
     }
@@ -118,13 +127,17 @@ impl Collector {
         self.records.push(Record::about(Pid(0), clock::now(), RecordKind::Note(note.into())));
     }
 
+    pub fn add(&mut self, record: Record) {
+        self.records.push(record);
+    }
+
     /// Sleeps until there is work, one of `others` is readable or `longest` has passed, and does the work.
     pub fn turn(&mut self, others: &[BorrowedFd<'_>], longest: Duration) {
         let now = clock::now();
         let rest = self.side_band_rests_until.since(now);
         let Sources { side_band, sampler, tracepoints, .. } = &self.sources;
         let rings: Vec<BorrowedFd<'_>> = sampler.fds().chain(tracepoints.fds()).collect();
-        let notices = side_band.fds().filter(|_| rest.is_zero());
+        let notices = side_band.fds().filter(|_| rest.is_zero() && !self.shedding.sheds_facts());
         let all = rings.iter().chain(others).copied().chain(notices);
         let mut fds: Vec<PollFd<'_>> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let due = self.last_batch + self.tick;
@@ -147,7 +160,7 @@ impl Collector {
         // A process that only turns up now may have run since the last batch.
         let since = self.last_batch - QUICK_TICK;
         let is_late = now.since(self.last_batch) > self.tick + STALL;
-        sampler.set_shedding(self.gauges.sample_backlog.load(Relaxed) > self.sample_budget);
+        sampler.set_shedding(self.shedding.sheds_samples());
         if self.gauges.needs_whole_stacks.swap(false, Relaxed) {
             sampler.resend_stacks();
         }
@@ -159,6 +172,8 @@ impl Collector {
         if now.since(self.last_tidy) >= TIDY_PERIOD {
             self.last_tidy = now;
             tracker.evict(since, now);
+            self.reopen_cpus(now - 2 * TIDY_PERIOD);
+            self.read_vitals();
         }
         self.sweep_waits(now);
         // Whatever held us up held up the threads that read the runtimes, and they need time to catch up.
@@ -178,8 +193,30 @@ impl Collector {
         }
     }
 
+    fn read_vitals(&mut self) {
+        if let Some(vitals) = self.sources.vitals.as_ref().filter(|_| self.is_sampling) {
+            vitals.read(self.sources.tracker.list_living());
+        }
+    }
+
+    fn reopen_cpus(&mut self, missed_from: Timestamp) {
+        let mut cpus = self.sources.side_band.cpus_to_reopen();
+        cpus.retain(|cpu| !self.refused_cpus.contains(cpu));
+        for cpu in cpus {
+            let followed = self.sources.side_band.reopen_cpu(cpu, missed_from).map_err(anyhow::Error::from);
+            match followed.and_then(|()| self.sources.sampler.reopen_cpu(cpu)) {
+                Ok(()) => self.note(HostNote::CpuCameOnline(cpu)),
+                Err(error) => {
+                    self.refused_cpus.push(cpu);
+                    self.note(HostNote::CpuNotRecorded { cpu, error: format!("{error:#}") });
+                }
+            }
+        }
+    }
+
     fn follow_processes(&mut self) {
-        let notices = self.sources.side_band.drain();
+        // Rings that are left alone overflow, and `/proc` is read again once there is room.
+        let notices = if self.shedding.sheds_facts() { Vec::new() } else { self.sources.side_band.drain() };
         // Once a burst is over, another rest would only end in a wake-up for nothing.
         if clock::now().since(self.sources.side_band.newest()) < SIDE_BAND_REST / 2 {
             self.side_band_rests_until = clock::now() + SIDE_BAND_REST;
@@ -200,48 +237,52 @@ impl Collector {
                     runtimes.attach(pid);
                 }
                 (TargetChange::DotnetThreadStarted(pid, tid), Some(runtimes)) => runtimes.thread_started(pid, tid),
-                (TargetChange::DotnetEnded(pid, _), Some(runtimes)) => runtimes.process_ended(pid),
-                (TargetChange::MainThreadExited(_) | TargetChange::Exited(_), _) | (_, None) => {}
+                (TargetChange::DotnetEnded(pid, ending), Some(runtimes)) => {
+                    runtimes.process_ended(pid, stop_reason(ending))
+                }
+                (TargetChange::Exited(target), _) => {
+                    let told = self.sources.sampler.take_exit(target.pid);
+                    if self.is_sampling {
+                        self.records.extend(exit_record(target, told));
+                    }
+                }
+                (_, None) => {}
             }
         }
     }
 
     fn send(&mut self, time: Timestamp) {
-        self.runtimes.iter_mut().for_each(Runtimes::keep_vigil);
+        if let Some(runtimes) = &mut self.runtimes {
+            runtimes.show_alive();
+        }
+        self.shedding.apply(&mut self.records, time);
         let tracker = &mut self.sources.tracker;
-        let event_room = EVENT_BUDGET.saturating_sub(self.gauges.event_backlog.load(Relaxed));
-        let (mut load, mut shed) = (BacklogBytes::default(), 0);
-        self.records.retain_mut(|record| {
-            match record.body {
-                RecordKind::Event(_) if load.events > event_room => {
-                    shed += 1;
-                    return false;
-                }
-                // These have held since the process began, which must come first.
-                RecordKind::Runtime(ref change)
-                    if record.time == Timestamp(0) || matches!(change, RuntimeChange::Attaching) =>
-                {
-                    record.time = tracker.since(record.pid).unwrap_or(record.time);
-                }
-                _ => {}
+        for record in &mut self.records {
+            // These have held since the process began, which must come first.
+            if let RecordKind::Runtime(change) = &record.body
+                && (record.time == Timestamp(0) || matches!(change, RuntimeChange::Attaching))
+            {
+                record.time = tracker.since(record.pid).unwrap_or(record.time);
             }
-            load.add(record);
-            true
-        });
+        }
         let mut records = std::mem::take(&mut tracker.records);
+        records.append(&mut self.records);
+        let mut load = BacklogBytes::default();
         for record in &records {
             load.add(record);
-        }
-        records.append(&mut self.records);
-        if shed > 0 {
-            let lost = Record::about(Pid(0), time, RecordKind::Lost(Loss::EventsShed, shed));
-            load.add(&lost);
-            records.push(lost);
         }
         self.records.shrink_to(4096);
         self.gauges.add_backlog(&load);
         self.last_batch = clock::now();
         // If the pipeline has gone, the session finds out from its thread.
         let _ = self.batches.send(Batch { time, records });
+    }
+}
+
+fn stop_reason(ending: Ending) -> StopReason {
+    match ending {
+        Ending::Exited => StopReason::Exited,
+        Ending::Executed => StopReason::Executed,
+        Ending::NoLongerTarget => StopReason::NoLongerTarget,
     }
 }

@@ -1,8 +1,9 @@
 //! Names, creates and retires the trace files. They hold sensitive data, and root writes them.
 
-use std::collections::VecDeque;
-use std::ffi::OsString;
-use std::fs::File;
+use std::collections::{BTreeSet, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -12,7 +13,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, open, openat};
 use nix::sys::stat::{Mode, SFlag, fstatat};
 use nix::sys::statvfs::fstatvfs;
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, unlinkat};
 
 use crate::model::describe_size;
 use crate::sys::clock::local_stamp;
@@ -36,15 +37,18 @@ pub struct Destination {
     directory_path: PathBuf,
     name: OsString,
     created: u64,
+    /// The files that count for `--keep`, oldest first.
     kept: VecDeque<OsString>,
+    newest: OsString,
+    is_newest_empty: bool,
 }
 
 impl Destination {
     /// Checks all that can be checked without touching a file.
     pub fn prepare(plan: OutputPlan) -> anyhow::Result<Destination> {
         if let Some(memory) = &plan.memory {
-            let (directory, directory_path, name) = (memory.try_clone()?, PathBuf::new(), "memory".into());
-            return Ok(Destination { plan, directory, directory_path, name, created: 0, kept: VecDeque::new() });
+            let directory = memory.try_clone()?;
+            return Ok(Destination::new(plan, directory, PathBuf::new(), "memory".into()));
         }
         let path = plan.path.clone().unwrap_or_else(|| {
             let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().replace('/', "_");
@@ -62,8 +66,7 @@ impl Destination {
         let directory = open(&Path::new(".").join(&directory_path), flags, Mode::empty()).map_err(|error| {
             anyhow!("cannot write {shown}: {}\nfix: create its directory, or choose another with -o", error.desc())
         })?;
-        let output =
-            Destination { plan, directory: directory.into(), directory_path, name, created: 0, kept: VecDeque::new() };
+        let mut output = Destination::new(plan, directory.into(), directory_path, name);
         let existing = fstatat(&output.directory, output.name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW);
         match existing
             .ok()
@@ -82,7 +85,44 @@ impl Destination {
             ),
         }
         output.check_space()?;
+        if output.plan.keep.is_some() {
+            output.kept = output.files_of_earlier_runs();
+        }
         Ok(output)
+    }
+
+    fn new(plan: OutputPlan, directory: File, directory_path: PathBuf, name: OsString) -> Destination {
+        let newest = name.clone();
+        Destination {
+            plan,
+            directory,
+            directory_path,
+            name,
+            created: 0,
+            kept: VecDeque::new(),
+            newest,
+            is_newest_empty: false,
+        }
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.plan.memory.is_some()
+    }
+
+    /// The names of its rotated files, as a shell would match them.
+    pub fn pattern(&self) -> String {
+        format!("{}_*.nettrace", self.directory_path.join(self.stem()).display())
+    }
+
+    /// For a file that is created only much later.
+    pub fn check_writable(&self) -> anyhow::Result<()> {
+        faccessat(&self.directory, ".", AccessFlags::W_OK, AtFlags::AT_EACCESS).map_err(|error| {
+            anyhow!(
+                "cannot write {}: {}\nfix: choose a directory that you can write to with -o",
+                self.pattern(),
+                error.desc()
+            )
+        })
     }
 
     /// Creates the next file, and removes the oldest beyond `--keep`.
@@ -95,8 +135,41 @@ impl Destination {
         if self.plan.force {
             self.remove(&name);
         }
-        let path = self.directory_path.join(&name);
-        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let created = self.create_named(&name)?;
+        if let Some(keep) = self.plan.keep {
+            if keep == 1
+                && self.is_newest_empty
+                && let Some(empty) = self.kept.pop_back()
+            {
+                self.remove(&empty);
+            }
+            self.kept.push_back(name.clone());
+            // The last file with rows stays until the new one has some.
+            self.remove_all_but(keep.max(2));
+        }
+        self.newest = name;
+        self.is_newest_empty = true;
+        Ok(created)
+    }
+
+    pub fn newest_has_rows(&mut self) {
+        self.is_newest_empty = false;
+        self.remove_all_but(self.plan.keep.unwrap_or(usize::MAX));
+    }
+
+    /// Creates the newest file once more, after it was deleted, and its directory if that went with it.
+    pub fn create_again(&mut self) -> anyhow::Result<(File, PathBuf)> {
+        if self.directory.metadata()?.nlink() == 0 {
+            DirBuilder::new().mode(0o700).recursive(true).create(&self.directory_path)?;
+            let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC | OFlag::O_NOFOLLOW;
+            self.directory = open(&self.directory_path, flags, Mode::empty())?.into();
+        }
+        self.create_named(&self.newest)
+    }
+
+    fn create_named(&self, name: &OsString) -> anyhow::Result<(File, PathBuf)> {
+        let path = self.directory_path.join(name);
+        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         let file =
             openat(&self.directory, name.as_os_str(), flags, Mode::S_IRUSR | Mode::S_IWUSR).map_err(|error| {
                 let fix = if error == Errno::EEXIST {
@@ -109,12 +182,6 @@ impl Destination {
         let sudo_id = |variable: &str| std::env::var(variable).ok()?.parse().ok();
         // Some file systems have no owners, and the trace is worth having all the same.
         let _ = std::os::unix::fs::fchown(&file, sudo_id("SUDO_UID"), sudo_id("SUDO_GID"));
-        if let Some(keep) = self.plan.keep {
-            self.kept.push_back(name);
-            if let Some(oldest) = (self.kept.len() > keep).then(|| self.kept.pop_front()).flatten() {
-                self.remove(&oldest);
-            }
-        }
         Ok((file.into(), path))
     }
 
@@ -134,11 +201,9 @@ impl Destination {
 
     /// A run that began in the same second may have taken a number, which is then skipped.
     fn next_rotated_name(&mut self) -> OsString {
-        let given = Path::new(&self.name);
-        let stem = given.file_stem().filter(|_| given.extension().is_some_and(|extension| extension == "nettrace"));
         loop {
             self.created += 1;
-            let mut name = stem.unwrap_or(&self.name).to_owned();
+            let mut name = self.stem().to_owned();
             name.push(format!("_{}_{:04}.nettrace", local_stamp(SystemTime::now()), self.created));
             if fstatat(&self.directory, name.as_os_str(), AtFlags::AT_SYMLINK_NOFOLLOW).is_err() {
                 return name;
@@ -146,7 +211,41 @@ impl Destination {
         }
     }
 
+    fn stem(&self) -> &OsStr {
+        let given = Path::new(&self.name);
+        let has_extension = given.extension().is_some_and(|extension| extension == "nettrace");
+        given.file_stem().filter(|_| has_extension).unwrap_or(&self.name)
+    }
+
+    /// Oldest first.
+    fn files_of_earlier_runs(&self) -> VecDeque<OsString> {
+        let entries = std::fs::read_dir(Path::new(".").join(&self.directory_path)).into_iter().flatten().flatten();
+        let rotated = entries.filter(|entry| is_rotated_name(&entry.file_name(), self.stem()));
+        let dated = rotated.filter_map(|entry| {
+            let metadata = entry.metadata().ok().filter(|metadata| metadata.is_file())?;
+            Some((metadata.modified().ok()?, entry.file_name()))
+        });
+        BTreeSet::from_iter(dated).into_iter().map(|(_, name)| name).collect()
+    }
+
+    fn remove_all_but(&mut self, count: usize) {
+        while self.kept.len() > count
+            && let Some(oldest) = self.kept.pop_front()
+        {
+            self.remove(&oldest);
+        }
+    }
+
     fn remove(&self, name: &OsString) {
         let _ = unlinkat(&self.directory, name.as_os_str(), UnlinkatFlags::NoRemoveDir);
     }
+}
+
+/// Whether `name` is `STEM_yyyyMMdd_HHmmss_NNNN.nettrace`.
+fn is_rotated_name(name: &OsStr, stem: &OsStr) -> bool {
+    let after_stem = name.as_encoded_bytes().strip_prefix(stem.as_encoded_bytes());
+    let Some(numbers) = after_stem.and_then(|rest| rest.strip_suffix(b".nettrace")) else { return false };
+    let parts: Vec<&[u8]> = numbers.split(|&byte| byte == b'_').collect();
+    let lengths: Vec<usize> = parts.iter().map(|part| part.len()).collect();
+    matches!(lengths[..], [0, 8, 6, 4..=20]) && parts.concat().iter().all(u8::is_ascii_digit)
 }

@@ -4,14 +4,20 @@ pub mod check;
 pub mod inspect;
 pub mod launch;
 
+mod attachment;
+mod budgets;
 mod capture;
 mod collector;
 mod destination;
 mod disk;
+mod firings;
 mod observer;
 mod options;
+mod output_set;
 mod recording;
+mod shedding;
 
+pub use attachment::Attachment;
 pub use capture::replay;
 pub use destination::OutputPlan;
 pub use observer::Observer;

@@ -3,8 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::attachment::Attachment;
 use super::destination::OutputPlan;
 use crate::dotnet::Selection;
+use crate::network::SymbolServers;
+use crate::output::push::PushOptions;
+use crate::output::trigger::TriggerOptions;
 use crate::source::runtime::{Rundown, Transport};
 use crate::source::sampler::SamplerKind;
 use crate::source::tracepoints::Tracepoint;
@@ -28,7 +32,15 @@ pub struct RecordingOptions {
     pub duration: Option<Duration>,
     pub max_size: Option<u64>,
     pub rotate: Option<Duration>,
-    pub output: OutputPlan,
+    /// `None` writes no file.
+    pub output: Option<OutputPlan>,
+    pub push: Option<PushOptions>,
+    pub triggers: Option<TriggerOptions>,
+    /// What is saved beside each capture.
+    pub attachments: Vec<Attachment>,
+    pub symbol_servers: Option<SymbolServers>,
+    /// Only one moment's stacks are wanted, so neither new code nor vitals are followed.
+    pub is_glance: bool,
     /// The options as they were given, for the file's header.
     pub options_text: String,
 }
@@ -45,13 +57,18 @@ impl RecordingOptions {
             frequency: DEFAULT_FREQUENCY,
             buffer_bytes: None,
             runtime_buffer_bytes: None,
-            rundown: Rundown::IfSafe,
+            rundown: Rundown::Auto,
             symbol_dirs: Vec::new(),
             with_inlines: false,
             duration: None,
             max_size: None,
             rotate: None,
-            output,
+            output: Some(output),
+            push: None,
+            triggers: None,
+            attachments: Vec::new(),
+            symbol_servers: None,
+            is_glance: false,
             options_text: String::new(),
         }
     }

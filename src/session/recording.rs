@@ -7,28 +7,37 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 
+use super::budgets::Budgets;
 use super::capture::Capture;
 use super::collector::{Collector, Sources};
 use super::destination::Destination;
-use super::disk::{Disk, DiskQueue, Written};
+use super::disk::Written;
 use super::launch::{Launch, LaunchEvent};
 use super::observer::Observer;
 use super::options::RecordingOptions;
+use super::output_set::{Delivered, OutputSet};
+use super::shedding::Shedding;
 use super::spawn;
-use crate::output::Output;
-use crate::output::file::FileOutput;
-use crate::model::{HostNote, Timestamp};
+use crate::model::{HostNote, Note, Pid, Timestamp};
+use crate::nettrace::vitals::{Trigger, Vital};
+use crate::network::{DebugFetcher, DeliveryTotals};
 use crate::pipeline::{self, Batch, Gauges, Pipeline, RecordingTotals};
+use crate::record::Record;
+use crate::resolve::Host;
 use crate::source::inbox::Inbox;
-use crate::source::runtime::{RuntimeOptions, RuntimeSummary, Runtimes};
-use crate::source::sampler::{Sampler, SamplerOptions};
+use crate::source::runtime::{RuntimeOptions, Runtimes};
+use crate::source::sampler::{Sampler, SamplerKind, SamplerOptions, probe_bpf};
 use crate::source::side_band::SideBand;
 use crate::source::tracepoints::Tracepoints;
 use crate::source::tracker::Tracker;
-use crate::sys::own_process::{self, StopSignals};
+use crate::source::vitals::{Vitals, VitalsOptions};
+use crate::sys::own_process::{self, FireSignal, StopSignals};
 use crate::sys::{clock, perf};
+
+/// Below this rate a recording is meant to be left on, and spares itself ten looks a second at each pool's queue.
+const LEAST_FREQUENCY_FOR_QUEUES: u32 = 100;
 
 const EVENT_BUFFER: usize = 8 << 20;
 /// The share of the 256 MiB of default kernel buffers that events may take.
@@ -43,6 +52,7 @@ pub enum EndReason {
     Signal,
     Duration,
     MaxSize,
+    MaxCaptures,
     TargetsExited,
     Failure,
 }
@@ -51,8 +61,11 @@ pub struct Summary {
     pub end: EndReason,
     pub length: Duration,
     pub cpus: usize,
-    pub written: Written,
-    pub tally: RecordingTotals,
+    /// The last file, if there is one.
+    pub written: Option<Written>,
+    /// By server.
+    pub pushed: Vec<(String, DeliveryTotals)>,
+    pub totals: RecordingTotals,
     pub transports: String,
     /// Our own, while sampling was live.
     pub cpu_time: Duration,
@@ -67,7 +80,8 @@ pub struct Summary {
 struct Recording<'a> {
     collector: Collector,
     pipeline: JoinHandle<Pipeline>,
-    disk: Disk,
+    outputs: OutputSet,
+    fire_signal: Option<FireSignal>,
     gauges: Arc<Gauges>,
     signals: StopSignals,
     launch: Option<&'a mut Launch>,
@@ -83,13 +97,13 @@ pub fn record(
 ) -> anyhow::Result<Summary> {
     let duration = plan.duration;
     let mut recording = Recording::open(plan, launch, observer)?;
-    let is_interrupted = !recording.wait_for_runtimes();
+    let is_interrupted = !recording.wait_for_runtimes(observer);
     let (began, cpu_before) = (clock::now(), clock::own_cpu_time());
     let ended = if is_interrupted { Ok(EndReason::Signal) } else { recording.run(duration, observer) };
     recording.collector.stop_sampling();
     let (stopped, cpu_time) = (clock::now(), clock::own_cpu_time() - cpu_before);
     observer.stopping();
-    recording.close(began..stopped, cpu_time, ended)
+    recording.close(began..stopped, cpu_time, ended, observer)
 }
 
 impl<'a> Recording<'a> {
@@ -98,41 +112,38 @@ impl<'a> Recording<'a> {
         launch: Option<&'a mut Launch>,
         observer: &mut dyn Observer,
     ) -> anyhow::Result<Recording<'a>> {
-        let output = Destination::prepare(plan.output.clone())?;
+        let destination = plan.output.clone().map(Destination::prepare).transpose()?;
         plan.targets.verify()?;
         plan.targets.ancestor = launch.as_ref().map(|launch| launch.keeper());
         let signals = StopSignals::catch()?;
+        let fire_signal = plan.triggers.as_ref().map(|_| FireSignal::catch()).transpose()?;
         let descriptor_limit = own_process::raise_limits();
         own_process::raise_priority();
         own_process::tune_allocator();
         let cpus = perf::online_cpus().context("cannot list the CPUs")?;
-        let descriptors_needed = 48 + cpus.len() * (4 + 2 * plan.tracepoints.len() + plan.selection.providers.len());
-        if descriptor_limit < descriptors_needed as u64 {
-            let advised = descriptors_needed.next_multiple_of(4096);
-            return Err(anyhow!(
-                "the limit on open files is {descriptor_limit}, and {descriptors_needed} are needed before any binary is read\n\
-                 fix: raise it with `ulimit -n {advised}`"
-            ));
-        }
+        check_descriptors(&plan, cpus.len(), descriptor_limit)?;
+        let budgets = Budgets::for_own_limit(cpus.len())?;
 
-        let mut notes = Vec::new();
+        let mut notes = Vec::from_iter(budgets.note());
         let period_ns = 1_000_000_000 / u64::from(plan.frequency);
-        let sampler_options = SamplerOptions {
-            kind: plan.sampler,
-            period_ns: plan.selection.cpu_sampling.then_some(period_ns),
-            with_waits: plan.selection.thread_time,
-            buffer_bytes: plan.buffer_bytes,
-            filter: plan.targets.kernel_filter(),
-        };
-        let sampler = Sampler::open(&sampler_options, &mut notes)?;
+        let sampler = open_sampler(&plan, period_ns, &mut notes)?;
         let event_sources = usize::from(!plan.tracepoints.is_empty()) + 1;
         let event_buffer_bytes =
             plan.buffer_bytes.unwrap_or(EVENT_BUFFER.min(EVENT_BUFFERS_TOTAL / event_sources / cpus.len()));
         let tracepoints = Tracepoints::open(std::mem::take(&mut plan.tracepoints), event_buffer_bytes)?;
-        let (inbox, providers) = (Inbox::default(), plan.selection.providers.clone());
-        let runtime_options =
-            RuntimeOptions { providers, transport: plan.transport, rundown: plan.rundown, event_buffer_bytes };
+        let inbox = Inbox::default();
+        let runtime_options = RuntimeOptions {
+            selection: plan.selection.clone(),
+            transport: plan.transport,
+            rundown: plan.rundown,
+            follows_new_code: !plan.is_glance,
+            event_buffer_bytes,
+            runtime_buffer_bytes: plan.runtime_buffer_bytes,
+        };
         let runtimes = Runtimes::start(runtime_options, inbox.clone())?;
+        let vitals = (!plan.is_glance).then(|| Vitals::start(vitals_options(&plan), inbox.clone())).transpose()?;
+        plan.symbol_dirs.extend(plan.symbol_servers.as_ref().map(|servers| servers.cache().to_owned()));
+        let fetcher = plan.symbol_servers.take().map(DebugFetcher::start).transpose()?;
 
         let start = clock::now();
         let side_band = SideBand::start().context("cannot follow processes through perf_events")?;
@@ -140,37 +151,63 @@ impl<'a> Recording<'a> {
             start,
             header_keys: header_keys(&plan, period_ns, &cpus, sampler.name()),
             period_ns,
-            symbol_dirs: plan.symbol_dirs.into(),
+            symbol_dirs: plan.symbol_dirs.as_slice().into(),
             with_inlines: plan.with_inlines,
             max_size: plan.max_size,
             rotate: plan.rotate,
         };
         let capture = Capture::if_asked(&options)?;
         // Only now that all else has worked is an old file replaced.
-        let (disk, queue) = Disk::start(output)?;
-        let (gauges, (batches, received)) = (Arc::new(Gauges::default()), mpsc::channel());
+        let gauges = Arc::new(Gauges::default());
+        let (outputs, sinks) = OutputSet::open(&plan, destination, &options, &gauges)?;
+        let (batches, received) = mpsc::channel();
         let shared = gauges.clone();
-        let outputs: Vec<Box<dyn Output>> = vec![Box::new(FileOutput::begin(options.for_files(), queue))];
-        let pipeline =
-            spawn("ucollect-unwind", move || feed(Pipeline::new(options, shared, outputs), &received, capture))?;
+        let pipeline = spawn("ucollect-unwind", move || {
+            let host = Host { fetcher, ..Host::current() };
+            feed(Pipeline::new(options, host, shared, sinks), &received, capture)
+        })?;
 
-        let tracker = Tracker::new(plan.targets, descriptor_limit);
-        let sources = Sources { side_band, tracker, sampler, tracepoints, inbox };
-        let mut collector = Collector::new(sources, runtimes, batches, gauges.clone(), cpus.len());
+        let mut tracker = Tracker::new(plan.targets, descriptor_limit);
+        tracker.reads_environment = plan.push.is_some();
+        let sources = Sources { side_band, tracker, sampler, tracepoints, inbox, vitals };
+        let shedding = Shedding::new(gauges.clone(), budgets);
+        let mut collector = Collector::new(sources, runtimes, batches, gauges.clone(), shedding);
         for note in notes {
-            observer.warn(&note);
-            collector.note(HostNote::Text(note));
+            observer.warn(&note.to_string());
+            collector.note(note);
         }
         collector.scan(start);
-        Ok(Recording { collector, pipeline, disk, gauges, signals, launch, cpus: cpus.len(), peak_memory: None })
+        Ok(Recording {
+            collector,
+            pipeline,
+            outputs,
+            fire_signal,
+            gauges,
+            signals,
+            launch,
+            cpus: cpus.len(),
+            peak_memory: None,
+        })
+    }
+
+    /// Passes on what other threads have to say.
+    fn tell_news(&mut self, observer: &mut dyn Observer) {
+        for warning in self.collector.runtimes.iter().flat_map(Runtimes::take_warnings) {
+            observer.warn(&warning.to_string());
+        }
+        for note in self.outputs.poll(observer) {
+            observer.warn(&note.to_string());
+            self.collector.note(note);
+        }
     }
 
     /// Returns false if a signal came first.
-    fn wait_for_runtimes(&mut self) -> bool {
+    fn wait_for_runtimes(&mut self, observer: &mut dyn Observer) -> bool {
         // Runtimes that keep starting meanwhile must not put the recording off for ever.
         let limit = clock::now() + LONGEST_ATTACH_WAIT;
         while clock::now() < limit && !self.collector.runtimes.as_ref().is_none_or(Runtimes::is_settled) {
             self.collector.turn(&[self.signals.as_fd()], ATTACH_POLL);
+            self.tell_news(observer);
             if self.signals.take() {
                 return false;
             }
@@ -181,7 +218,8 @@ impl<'a> Recording<'a> {
     fn run(&mut self, duration: Option<Duration>, observer: &mut dyn Observer) -> anyhow::Result<EndReason> {
         self.collector.start_sampling()?;
         let began = clock::now();
-        observer.started(&self.disk.first_path, self.collector.sources.tracker.living_count(), self.cpus);
+        let when_full = if self.outputs.has_triggers() { EndReason::MaxCaptures } else { EndReason::MaxSize };
+        observer.started(&self.outputs.name(), self.collector.sources.tracker.living_count(), self.cpus);
         self.launch.as_mut().map(|launch| launch.release()).transpose()?;
         let mut last_trim = began;
         loop {
@@ -189,8 +227,8 @@ impl<'a> Recording<'a> {
             let left = duration.map_or(Duration::MAX, |duration| duration.saturating_sub(now.since(began)));
             let ends = [
                 (self.signals.take(), EndReason::Signal),
-                (self.disk.has_failed() || self.pipeline.is_finished(), EndReason::Failure),
-                (self.gauges.is_full.load(Relaxed), EndReason::MaxSize),
+                (self.outputs.has_failed() || self.pipeline.is_finished(), EndReason::Failure),
+                (self.gauges.is_full.load(Relaxed), when_full),
                 (self.serve_launch() || self.collector.sources.tracker.have_all_exited(), EndReason::TargetsExited),
                 (left.is_zero(), EndReason::Duration),
             ];
@@ -202,6 +240,11 @@ impl<'a> Recording<'a> {
                 self.peak_memory = self.peak_memory.max(own_process::heap_bytes());
                 own_process::trim_heap();
             }
+            if self.fire_signal.as_ref().is_some_and(FireSignal::take) {
+                let by_hand = Trigger { condition: "SIGUSR1".into(), observed: String::new() };
+                self.collector.add(Record::vital(Pid(0), now, &Vital::Trigger(by_hand)));
+            }
+            self.tell_news(observer);
             observer.progress(now.since(began), &self.gauges);
             let others: Vec<_> = self.launch.iter().map(|launch| launch.fd()).chain([self.signals.as_fd()]).collect();
             self.collector.turn(&others, left);
@@ -232,31 +275,82 @@ impl<'a> Recording<'a> {
         span: Range<Timestamp>,
         cpu_time: Duration,
         ended: anyhow::Result<EndReason>,
+        observer: &mut dyn Observer,
     ) -> anyhow::Result<Summary> {
-        let (stopped, length) = (span.end, span.end.since(span.start));
-        let Recording { mut collector, pipeline, disk, signals, cpus, peak_memory, .. } = self;
+        let stopped = span.end;
+        let Recording { mut collector, pipeline, outputs, signals, cpus, peak_memory, .. } = self;
         let peak_memory = peak_memory.max(own_process::heap_bytes());
         collector.collect(stopped);
-        let runtimes = collector.runtimes.take().map(|runtimes| runtimes.stop(&|| signals.take()));
-        let RuntimeSummary { transports, notes } = runtimes.context("the runtimes were stopped twice")?;
-        notes.into_iter().for_each(|note| collector.note(HostNote::Text(note)));
+        let transports = collector.runtimes.take().map(|runtimes| runtimes.stop(&|| signals.take()));
         collector.collect(stopped);
         let sources = collector.into_sources();
-        let tally = pipeline.join().map(|pipeline| pipeline.finish(stopped));
-        let (written, failure) = disk.finish()?;
-        let tally = tally.map_err(|_| {
-            anyhow!("ucollect crashed while unwinding; {} keeps what was recorded before", written.path.display())
+        let totals = pipeline.join().map(|pipeline| pipeline.finish(stopped));
+        let Delivered { written, pushed, notes, failure } = outputs.finish(observer)?;
+        let mut totals = totals.map_err(|_| {
+            let kept =
+                written.as_ref().map(|written| format!("; {} keeps what was recorded before", written.path.display()));
+            anyhow!("ucollect crashed while unwinding{}", kept.unwrap_or_default())
         })?;
+        totals.notes.extend(notes.into_iter().map(Note::from));
+        if let Some(written) = written.as_ref().filter(|_| failure.is_some()) {
+            totals.counts.keep_only(written.rows);
+        }
         let (end, failure) = ended.map_or_else(|error| (EndReason::Failure, Some(error)), |end| (end, failure));
-        Ok(Summary { end, length, cpus, written, tally, transports, cpu_time, peak_memory, failure, _sources: sources })
+        Ok(Summary {
+            end,
+            length: stopped.since(span.start),
+            cpus,
+            written,
+            pushed,
+            totals,
+            transports: transports.unwrap_or_default(),
+            cpu_time,
+            peak_memory,
+            failure,
+            _sources: sources,
+        })
     }
 }
 
-fn feed(
-    mut pipeline: Pipeline,
-    batches: &mpsc::Receiver<Batch>,
-    mut capture: Option<Capture>,
-) -> Pipeline {
+fn check_descriptors(plan: &RecordingOptions, cpu_count: usize, limit: u64) -> anyhow::Result<()> {
+    let needed = 48 + cpu_count * (4 + 2 * plan.tracepoints.len() + plan.selection.providers.len());
+    ensure!(
+        limit >= needed as u64,
+        "the limit on open files is {limit}, and {needed} are needed before any binary is read\n\
+         fix: raise it with `ulimit -n {}`",
+        needed.next_multiple_of(4096)
+    );
+    Ok(())
+}
+
+fn open_sampler(plan: &RecordingOptions, period_ns: u64, notes: &mut Vec<HostNote>) -> anyhow::Result<Sampler> {
+    let mut with_waits = plan.selection.thread_time;
+    if plan.selection.prefers_waits && !with_waits {
+        with_waits = plan.sampler != SamplerKind::Perf && probe_bpf().is_ok();
+        if !with_waits {
+            notes.push(HostNote::NoWaits);
+        }
+    }
+    let options = SamplerOptions {
+        kind: plan.sampler,
+        period_ns: plan.selection.cpu_sampling.then_some(period_ns),
+        with_waits,
+        buffer_bytes: plan.buffer_bytes,
+        filter: plan.targets.kernel_filter(),
+    };
+    Sampler::open(&options, notes)
+}
+
+fn vitals_options(plan: &RecordingOptions) -> VitalsOptions {
+    let with_heap = !plan.selection.providers.is_empty() || plan.selection.thread_time;
+    VitalsOptions {
+        with_heap,
+        with_queue: with_heap && plan.frequency >= LEAST_FREQUENCY_FOR_QUEUES,
+        with_deadlocks: plan.selection.thread_time,
+    }
+}
+
+fn feed(mut pipeline: Pipeline, batches: &mpsc::Receiver<Batch>, mut capture: Option<Capture>) -> Pipeline {
     for batch in batches {
         capture.take_if(|capture| capture.add(&batch).is_err());
         pipeline.push(batch);
@@ -272,6 +366,7 @@ fn header_keys(plan: &RecordingOptions, period_ns: u64, cpus: &[u32], sampler: &
         (crate::nettrace::vocabulary::SAMPLING_RATE_KEY, period_ns.to_string()),
         ("SystemPageSize", procfs::page_size().to_string()),
         ("Collector", format!("ucollect {}", env!("CARGO_PKG_VERSION"))),
+        ("CollectorPid", std::process::id().to_string()),
         ("Host", text(system.as_ref().map(|system| system.nodename()))),
         ("Kernel", text(system.as_ref().map(|system| system.release()))),
         ("Options", plan.options_text.clone()),

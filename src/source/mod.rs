@@ -1,6 +1,5 @@
 //! Each source yields timestamped records. Putting them in order is the job of `pipeline`.
 
-pub mod code_names;
 pub mod inbox;
 #[cfg(any(test, fuzzing))]
 pub mod kernel_fuzz;
@@ -10,3 +9,4 @@ pub mod sampler;
 pub mod side_band;
 pub mod tracepoints;
 pub mod tracker;
+pub mod vitals;

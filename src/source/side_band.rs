@@ -9,7 +9,7 @@ use perf_event_open_sys::bindings as abi;
 use crate::model::{FileOffset, Pid, Tid, Timestamp};
 use crate::source::perf_record::Fields;
 use crate::sys::clock;
-use crate::sys::perf::{EventSpec, Ring, SampleParts, Trigger, online_cpus};
+use crate::sys::perf::{EventSpec, Ring, SampleParts, Trigger, cpus_to_reopen, online_cpus};
 
 const RING_BYTES: usize = 1 << 20;
 const TOTAL_BYTES: usize = 32 << 20;
@@ -86,6 +86,21 @@ impl SideBand {
 
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.cpus.iter().map(|cpu| cpu.ring.as_fd())
+    }
+
+    /// The CPUs that are new, or have been offline, which ends their events.
+    pub fn cpus_to_reopen(&self) -> Vec<u32> {
+        cpus_to_reopen(self.cpus.iter().map(|cpu| &cpu.ring))
+    }
+
+    /// What happened there since `missed_from` is reported as lost.
+    pub fn reopen_cpu(&mut self, cpu: u32, missed_from: Timestamp) -> io::Result<()> {
+        let ring = self.cpus.first().ok_or(io::ErrorKind::NotFound)?.ring.open_like(cpu)?;
+        ring.event().enable()?;
+        self.cpus.retain(|old| old.ring.cpu() != cpu);
+        self.cpus.push(Cpu { ring, last_time: clock::now(), has_reported_loss: false });
+        self.held.push(SideBandRecord { time: missed_from, pid: Pid(0), tid: Tid(0), change: Change::Lost(0) });
+        Ok(())
     }
 
     pub fn newest(&self) -> Timestamp {

@@ -99,7 +99,11 @@ impl Hash for LateName {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum NamedFrame {
     /// Code of a file or of the kernel. `address` is a real one: the start of its symbol, or else the instruction.
-    InImage { image: Arc<Image>, address: u64, symbol: Option<Arc<Symbol>> },
+    InImage {
+        image: Arc<Image>,
+        address: u64,
+        symbol: Option<Arc<Symbol>>,
+    },
     /// Generated code, an inlined function, or the marker of a cut stack.
     Named(MethodName),
     /// Code of which nothing is known. The name says so.

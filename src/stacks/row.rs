@@ -70,10 +70,23 @@ pub struct OutputRow<'a> {
 #[derive(Debug, Clone, Copy)]
 pub enum RowKind<'a> {
     /// One period on a CPU.
-    Sample { origin: Origin<'a>, stack: Stack },
+    Sample {
+        origin: Origin<'a>,
+        stack: Stack,
+    },
     /// A wait that has ended. It may have been an [`OpenWait`] before.
-    Wait { origin: Origin<'a>, stack: Stack, span: WaitSpan },
-    Event { origin: Origin<'a>, stack: NodeId, schema: &'a Arc<EventSchema>, payload: &'a [u8], activity: &'a Activity },
+    Wait {
+        origin: Origin<'a>,
+        stack: Stack,
+        span: WaitSpan,
+    },
+    Event {
+        origin: Origin<'a>,
+        stack: NodeId,
+        schema: &'a Arc<EventSchema>,
+        payload: &'a [u8],
+        activity: &'a Activity,
+    },
     /// Like the next three, this comes only for a process that has had rows.
     ProcessChanged(&'a Arc<ProcessFacts>),
     /// Rows may trail it for a second.

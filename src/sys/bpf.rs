@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Iter, Link, MapCore, MapFlags, PrintLevel};
 use procfs::Current;
+use zerocopy::FromBytes;
 
 use crate::model::{Loss, Pid, Timestamp};
 use crate::sys::perf::{PerfEvent, Ring};
@@ -30,9 +31,21 @@ pub struct Filter {
     pub cgroup_id: Option<u64>,
 }
 
+/// How a process ended. `bpf/exits.h` is the other end.
+#[derive(Debug, Clone, Copy, FromBytes)]
+#[repr(C)]
+pub struct KernelExit {
+    /// As `wait` gives it.
+    pub wait_status: i32,
+    /// The thread that took a signal which dumps core, or 0.
+    pub fatal_thread: u32,
+    pub is_oom_victim: u32,
+}
+
 /// The loaded sampler.
 pub struct Programs {
     links: Vec<Link>,
+    _exit_link: Link,
     skeleton: generated::SamplerSkel<'static>,
 }
 
@@ -92,7 +105,15 @@ impl Programs {
             key[..name.len()].copy_from_slice(name.as_bytes());
             skeleton.maps.wanted_names.update(&key, &[1], MapFlags::ANY)?;
         }
-        Ok(Programs { links: Vec::new(), skeleton })
+        let _exit_link = skeleton.progs.on_exit.attach().map_err(explain)?;
+        Ok(Programs { links: Vec::new(), _exit_link, skeleton })
+    }
+
+    pub fn take_exit(&self, pid: Pid) -> Option<KernelExit> {
+        let (exits, key) = (&self.skeleton.maps.exits, pid.0.to_ne_bytes());
+        let bytes = exits.lookup(&key, MapFlags::ANY).ok()??;
+        let _ = exits.delete(&key);
+        KernelExit::read_from_bytes(&bytes).ok()
     }
 
     pub fn write_to(&self, ring: &Ring) -> anyhow::Result<()> {

@@ -136,15 +136,6 @@ impl Group {
         self.number(if self.is_v1 { "memory.usage_in_bytes" } else { "memory.current" })
     }
 
-    /// Without the page cache, which the kernel gives up before it kills.
-    pub fn memory_held(&self) -> Option<u64> {
-        let text = self.read("memory.stat")?;
-        let names =
-            if self.is_v1 { ["total_active_file", "total_inactive_file"] } else { ["active_file", "inactive_file"] };
-        let cached: u64 = names.iter().filter_map(|name| statistic(&text, name)).sum();
-        Some(self.memory_used()?.saturating_sub(cached))
-    }
-
     fn number(&self, name: &str) -> Option<u64> {
         self.read(name)?.trim().parse().ok()
     }

@@ -12,7 +12,6 @@ use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::Mode;
 use nix::sys::statfs::{TRACEFS_MAGIC, fstatfs};
 use nix::sys::statvfs::FsFlags;
-use perf_event_open_sys::ioctls;
 
 use super::lockdown::Lockdown;
 use super::mount::mount_privately;
@@ -110,13 +109,6 @@ impl Tracefs {
     fn open_with(&self, path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
         Ok(openat(&self.root, path, flags | OFlag::O_CLOEXEC, Mode::empty())?)
     }
-}
-
-/// Has the kernel drop a tracepoint's hits, for this perf event alone, unless they pass a tracefs filter expression.
-pub fn set_filter(event: BorrowedFd<'_>, expression: &CStr) -> io::Result<()> {
-    // SAFETY: the request reads a C string, which outlives the call, and writes nothing.
-    Errno::result(unsafe { ioctls::SET_FILTER(event.as_raw_fd(), expression.as_ptr().cast_mut()) })?;
-    Ok(())
 }
 
 fn is_in_kernel() -> bool {

@@ -12,7 +12,17 @@ fn hide_dotnet() {
 fn brings_a_dump_out_of_a_container(major: u32) {
     let app = managed("Hung", major);
     let script = r#"mount -t tmpfs none /tmp; exec setpriv --reuid 4242 --regid 4242 --clear-groups "$0" "$1""#;
-    let container = Process::ready(cmd!["unshare", "-pfm", "--mount-proc", "--kill-child", "sh", "-euc", script, app.dotnet, app.dll]);
+    let container = Process::ready(cmd![
+        "unshare",
+        "-pfm",
+        "--mount-proc",
+        "--kill-child",
+        "sh",
+        "-euc",
+        script,
+        app.dotnet,
+        app.dll
+    ]);
     let pid = container.child_pid();
     let its_files = || listing(&format!("/proc/{pid}/root/tmp"));
     let before = its_files();

@@ -127,14 +127,14 @@ fn only_entry(folder: &Path) -> PathBuf {
 
 /// Bundles `Exact.cs` with its runtime, and returns the path.
 pub fn single_file_app() -> &'static str {
-        let root = dotnet(10).with_file_name("");
-        let bundler =
-            Managed::new("Bundle", 10).reference(only_entry(&root.join("sdk")).join("Microsoft.NET.HostModel.dll"));
-        let host = only_entry(&root.join("packs/Microsoft.NETCore.App.Host.linux-x64"))
-            .join("runtimes/linux-x64/native/singlefilehost");
-        let framework = only_entry(&root.join("shared/Microsoft.NETCore.App"));
-        run(bundler.build().command(args![host, framework, managed("Exact", 10).dll, "bundle"])).success();
-"bundle/Exact"
+    let root = dotnet(10).with_file_name("");
+    let bundler =
+        Managed::new("Bundle", 10).reference(only_entry(&root.join("sdk")).join("Microsoft.NET.HostModel.dll"));
+    let host = only_entry(&root.join("packs/Microsoft.NETCore.App.Host.linux-x64"))
+        .join("runtimes/linux-x64/native/singlefilehost");
+    let framework = only_entry(&root.join("shared/Microsoft.NETCore.App"));
+    run(bundler.build().command(args![host, framework, managed("Exact", 10).dll, "bundle"])).success();
+    "bundle/Exact"
 }
 
 #[test]

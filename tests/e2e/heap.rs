@@ -63,7 +63,8 @@ pub fn assert_holds_the_hoard(file: &str) {
 }
 
 fn first_path(file: &str, type_name: &str) -> String {
-    let names: Vec<String> = serde_json::from_value(report(&[file, "--type", type_name])["paths"][0]["path"].take()).unwrap();
+    let names: Vec<String> =
+        serde_json::from_value(report(&[file, "--type", type_name])["paths"][0]["path"].take()).unwrap();
     names.join(" > ")
 }
 
@@ -82,7 +83,10 @@ fn finds_each_object_and_its_holder(major: u32) {
 
     assert_holds_the_hoard("a.gcdump");
     let list = "System.Collections.Generic.List<Held.Session>";
-    assert_eq!(first_path("a.gcdump", "session"), format!("[static var Roots.Sessions] > {list} > Held.Session[] > Held.Session"));
+    assert_eq!(
+        first_path("a.gcdump", "session"),
+        format!("[static var Roots.Sessions] > {list} > Held.Session[] > Held.Session")
+    );
     assert_eq!(first_path("a.gcdump", "Link"), "[static var Roots.Chain] > Held.Link (a chain of them)");
     for (type_name, root) in [
         ("InLargeArray", "[static var Roots.Large]"),

@@ -33,7 +33,10 @@ pub fn assert_explains_the_hang(shown: &Value, major: u32) {
     let cycle: Vec<String> = rows(&shown["deadlocks"][0], "cycle").iter().map(|link| text(&link["method"])).collect();
     assert_eq!(cycle, ["Ring.First", "Ring.Second", "Ring.Third"]);
 
-    assert_eq!(shown["starved_pool"], json!({ "queue": 25, "workers": 4, "blocked_workers": 4, "method": "Pool.Block" }));
+    assert_eq!(
+        shown["starved_pool"],
+        json!({ "queue": 25, "workers": 4, "blocked_workers": 4, "method": "Pool.Block" })
+    );
 
     let chain = |chain: &Value| {
         let frames = rows(chain, "frames").iter().map(|frame| format!("{}:{}", text(&frame["name"]), frame["await"]));
@@ -117,8 +120,10 @@ fn no_session_is_opened_unless_a_rundown_is_asked_for() {
     isolated(|| {
         let hung = Process::ready(managed("Hung", 8).command([""; 0]));
         let sessions = |rundown: &str| {
-            let mut traced = cmd!["strace", "-f", "-e", "trace=sendto,write", "-xx", "-s", "18", "-o", "calls", ucollect_path()];
-            run(traced.args(args!["stacks", "report", "-p", hung.pid(), "--async", "false", "--rundown", rundown])).success();
+            let mut traced =
+                cmd!["strace", "-f", "-e", "trace=sendto,write", "-xx", "-s", "18", "-o", "calls", ucollect_path()];
+            run(traced.args(args!["stacks", "report", "-p", hung.pid(), "--async", "false", "--rundown", rundown]))
+                .success();
             // A request's first 18 bytes end with its command set, which is 2 for EventPipe, and its command.
             let calls = std::fs::read_to_string("calls").unwrap();
             let requests = calls.lines().filter_map(|line| line.split_once(r"\x5f\x56\x31\x00"));

@@ -82,7 +82,8 @@ fn assert_bpf_stacks(samples: &Events) {
 fn assert_perf_stacks(samples: &Events) {
     exact_native::call_graph("main").assert_no_wrong_frame(samples);
     // Only these two are deeper than perf's copy.
-    let shallow = samples.filter(|sample| !sample.stack.through(&["!recurse"]) && !sample.stack.through(&["!large_frame"]));
+    let shallow =
+        samples.filter(|sample| !sample.stack.through(&["!recurse"]) && !sample.stack.through(&["!large_frame"]));
     shallow.assert_share(&["__libc_start_main", "!main", "!run_cases"], 98.0..);
 }
 

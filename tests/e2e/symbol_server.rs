@@ -83,7 +83,13 @@ fn a_dotnet_symbol_server_is_reached_over_https_and_a_proxy_and_only_the_right_f
         let served = format!("{key}/_.debug");
         let ask = |authorities: &str| {
             let mut command = report("cache", &["--symbol-server", &server.url]);
-            is_named(command.env("SSL_CERT_FILE", authorities).env("HTTPS_PROXY", &proxy.url).env_remove("NO_PROXY").env_remove("no_proxy"))
+            is_named(
+                command
+                    .env("SSL_CERT_FILE", authorities)
+                    .env("HTTPS_PROXY", &proxy.url)
+                    .env_remove("NO_PROXY")
+                    .env_remove("no_proxy"),
+            )
         };
         let assert_refused = |authorities: &str, reason: &str| {
             let (has_name, said) = ask(authorities);

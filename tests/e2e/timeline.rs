@@ -39,7 +39,8 @@ fn a_flight_recording_reads_as_one_while_it_runs_and_in_every_wrapping() {
 
         sh("zip -qr a.zip flight; tar czf a.tgz flight; cat $(ls -r flight/*) > joined.nettrace");
         let backwards: Vec<_> = names.iter().rev().map(String::as_str).chain(["cpu"]).collect();
-        for paths in [&["flight/"][..], &["a.zip"], &["a.tgz"], &["joined.nettrace"], &["flight", "a.zip"], &backwards] {
+        for paths in [&["flight/"][..], &["a.zip"], &["a.tgz"], &["joined.nettrace"], &["flight", "a.zip"], &backwards]
+        {
             assert_eq!(samples(paths), total, "{paths:?}");
         }
         run(ucollect(["convert", "flight/", "--format", "Folded"])).success();

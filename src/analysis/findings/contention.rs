@@ -26,5 +26,9 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     );
     let fields = json!({ "count": total.count, "seconds": seconds, "method": method });
     let span = subject.span_of(rows());
-    vec![Finding { impact, span, ..subject.finding("contention", Rank::Cause, &text, subject.report("blocked"), fields) }]
+    vec![Finding {
+        impact,
+        span,
+        ..subject.finding("contention", Rank::Cause, &text, subject.report("blocked"), fields)
+    }]
 }

@@ -72,7 +72,7 @@ fn native_rise(subject: &Subject<'_>) -> Option<Rise> {
     }
     let beside_heap = rows
         .iter()
-        .filter_map(|&(time, memory)| Some((time, memory.anonymous_bytes as f64 - managed_bytes(&memory)? as f64)));
+        .filter_map(|&(time, memory)| Some((time, memory.anonymous_bytes as f64 - memory.managed_bytes? as f64)));
     let beside_heap: Vec<_> = beside_heap.collect();
     // The GC can give back memory that it never touched, which would look like growth beside it.
     total_rise(subject)?;
@@ -81,10 +81,6 @@ fn native_rise(subject: &Subject<'_>) -> Option<Rise> {
     } else {
         notable_rise(subject, beside_heap.into_iter(), LEAST_NATIVE_BYTES)
     }
-}
-
-fn managed_bytes(_: &crate::nettrace::vitals::MemoryUse) -> Option<u64> {
-    None
 }
 
 /// Where the GC's share was not recorded: at each GC, the memory beyond the largest size that the heap has had.

@@ -14,6 +14,7 @@ mod gc;
 mod jit;
 mod memory_growth;
 mod queue;
+mod slow_requests;
 mod starvation;
 mod subject;
 mod throttled;
@@ -32,6 +33,7 @@ const FINDERS: &[Finder] = &[
     throttled::find,
     memory_growth::find,
     starvation::find,
+    slow_requests::find,
     gc::find,
     contention::find,
     jit::find,

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::finding::{Finding, Rank};
 use crate::analysis::clock::{Clock, Precision};
-use crate::analysis::timeline::busiest_span;
 use crate::analysis::ending::Thrown;
 use crate::analysis::figures::{method_name, ranked, ratio, seconds, sum};
 use crate::analysis::frame::FrameId;
+use crate::analysis::timeline::busiest_span;
 use crate::analysis::trace::{Process, Row, Sample, SampleKind, Trace, Wait};
 use crate::analysis::words::clipped;
 

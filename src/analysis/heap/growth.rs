@@ -70,7 +70,8 @@ fn changes(
     for row in &new.types {
         pairs.entry(row.name).or_default().1 = value(row);
     }
-    let change = |(name, (before, after)): (&str, (u64, u64))| Change::new(name.to_owned(), before as f64, after as f64);
+    let change =
+        |(name, (before, after)): (&str, (u64, u64))| Change::new(name.to_owned(), before as f64, after as f64);
     Changes::new(title, unit, pairs.into_iter().map(change).collect(), top)
 }
 

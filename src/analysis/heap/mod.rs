@@ -13,7 +13,7 @@ pub use growth::{Growth, growth};
 pub use paths::{Path, paths};
 pub use roots::adopt_unreachable;
 pub use selection::{NoSuchType, select_types};
-pub use types::{Contents, TypeRow, contents, contents_with_retained_sizes};
+pub use types::{Contents, contents, contents_with_retained_sizes};
 
 /// Takes `data` as a `.gcdump`, and makes every view of it.
 #[cfg(any(test, fuzzing))]

@@ -32,7 +32,8 @@ pub struct Path {
 
 /// Largest first. Each object is on one path only.
 pub fn paths(graph: &Graph, type_names: &[&str]) -> Vec<Path> {
-    let is_wanted: Vec<bool> = (0..graph.type_count()).map(|id| type_names.contains(&graph.type_name(id as u32))).collect();
+    let is_wanted: Vec<bool> =
+        (0..graph.type_count()).map(|id| type_names.contains(&graph.type_name(id as u32))).collect();
     let holders = holders(graph);
     let mut trie = Trie::new();
     let mut steps = vec![UNKNOWN; graph.node_count()];
@@ -40,7 +41,8 @@ pub fn paths(graph: &Graph, type_names: &[&str]) -> Vec<Path> {
     let mut totals = FxHashMap::<u32, (u64, u64)>::default();
     let mut pending: Vec<NodeId> = Vec::new();
     for object in graph.nodes() {
-        if !is_wanted[graph.type_of(object) as usize] || !graph.is_object(object) || holders[object as usize] == NO_NODE {
+        if !is_wanted[graph.type_of(object) as usize] || !graph.is_object(object) || holders[object as usize] == NO_NODE
+        {
             continue;
         }
         let mut node = object;
@@ -57,7 +59,8 @@ pub fn paths(graph: &Graph, type_names: &[&str]) -> Vec<Path> {
         *count += 1;
         *bytes += u64::from(graph.size_of(object));
     }
-    let mut paths: Vec<_> = totals.into_iter().map(|(step, (count, bytes))| trie.spell(graph, step, count, bytes)).collect();
+    let mut paths: Vec<_> =
+        totals.into_iter().map(|(step, (count, bytes))| trie.spell(graph, step, count, bytes)).collect();
     paths.sort_by(|a, b| (Reverse(a.bytes), &a.key).cmp(&(Reverse(b.bytes), &b.key)));
     paths
 }

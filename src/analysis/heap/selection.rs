@@ -31,7 +31,10 @@ pub fn select_types<'a>(contents: &Contents<'a>, typed: &str) -> Result<Vec<&'a 
         &|name| name == wanted,
         &|name| name.replace('+', ".").ends_with(&format!(".{}", wanted.replace('+', "."))),
         &|name| (!is_qualified || wanted.contains('<')) && without_namespaces(name) == short,
-        &|name| name.ends_with('>') && name.split('<').next().is_some_and(|it| it == wanted || without_namespaces(it) == wanted),
+        &|name| {
+            name.ends_with('>')
+                && name.split('<').next().is_some_and(|it| it == wanted || without_namespaces(it) == wanted)
+        },
         &|name| !wanted.is_empty() && name.contains(&wanted),
     ];
     for fits in tests {

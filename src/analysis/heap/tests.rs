@@ -73,7 +73,8 @@ fn objects_without_a_root_are_counted_and_say_so() {
 
 #[test]
 fn types_are_found_as_people_type_them() {
-    let all = ["Shop.Cart", "Shop.Cart[]", "Shop.Cart+Line", "System.Collections.Generic.List<Shop.Cart>", "System.Int32[]"];
+    let all =
+        ["Shop.Cart", "Shop.Cart[]", "Shop.Cart+Line", "System.Collections.Generic.List<Shop.Cart>", "System.Int32[]"];
     let graph = graph_of(&all.map(|name| (name, 24, [].as_slice())));
     let contents = contents(&graph);
     for (typed, index) in [

@@ -54,8 +54,13 @@ pub fn contents_with_retained_sizes(graph: &Graph) -> Contents<'_> {
 
 /// Indexed by type.
 fn rows(graph: &Graph) -> Vec<TypeRow<'_>> {
-    let empty =
-        |id| TypeRow { name: graph.type_name(id), module: graph.module_name(id), count: 0, bytes: 0, retained_bytes: 0 };
+    let empty = |id| TypeRow {
+        name: graph.type_name(id),
+        module: graph.module_name(id),
+        count: 0,
+        bytes: 0,
+        retained_bytes: 0,
+    };
     let mut rows: Vec<_> = (0..graph.type_count() as u32).map(empty).collect();
     for node in graph.nodes().filter(|&node| graph.is_object(node)) {
         let row = &mut rows[graph.type_of(node) as usize];
@@ -114,8 +119,9 @@ fn statics<'a>(graph: &'a Graph, tree: &Dominators, retained: &[u64]) -> Vec<Sta
             *size = bytes;
         }
     }
-    let row = |(node, name)| {
-        StaticRow { name, retained_bytes: graph.references_of(node).iter().map(|target| sizes[target]).sum() }
+    let row = |(node, name)| StaticRow {
+        name,
+        retained_bytes: graph.references_of(node).iter().map(|target| sizes[target]).sum(),
     };
     fields.into_iter().map(row).collect()
 }

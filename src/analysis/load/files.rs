@@ -137,6 +137,7 @@ impl Loading<'_> {
             if self.file.follows_gap {
                 process.gc.interrupt();
                 process.jit.interrupt();
+                self.requests.interrupt(index);
                 process.open_starts = 0;
             }
             self.open_starts += process.open_starts;

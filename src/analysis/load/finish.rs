@@ -8,6 +8,7 @@ use super::rows::RowMaker;
 use super::{Loading, Totals};
 use crate::analysis::address_resolver::Named;
 use crate::analysis::classify::{FrameTable, Role};
+use crate::analysis::debug_names::DebugNames;
 use crate::analysis::frame::{CodeKind, Frame, module_name};
 use crate::analysis::stack_facts::NamedStacks;
 use crate::analysis::sums::Sums;
@@ -47,7 +48,7 @@ impl Loading<'_> {
         let contentions = maker.managed_rows(totals.contentions);
         let operations = maker.managed_rows(totals.operations);
         let length = self.files.last_time;
-        let requests = self.requests.finish(&named, length);
+        let requests = self.requests.finish(&named, length.min(self.window.end));
         let (frames, full_names) = frames.into_parts();
         Trace {
             is_raw: self.options.is_raw,
@@ -87,8 +88,13 @@ impl Loading<'_> {
         let label = |process: usize| self.table.processes[process].label();
         let mut roles = Vec::new();
         let mut nameable_modules = BTreeSet::new();
+        let mut debug_names = DebugNames::new(self.options.find_debug_file.clone());
         for place in self.code.named_places() {
-            if let Named::Offset { path, identity: Some(_), .. } = place {
+            if let Named::Offset { path, offset, is_kernel, identity: Some(identity) } = place {
+                if let Some(name) = &debug_names.function_at(path, identity, offset) {
+                    roles.push(frames.role(&Named::Symbol { name, path, is_kernel, is_managed: false }, label));
+                    continue;
+                }
                 nameable_modules.insert(module_name(path).to_owned());
             }
             roles.push(frames.role(&place, label));

@@ -159,7 +159,7 @@ impl<'a> Loading<'a> {
         if self.chosen.contains(origin.time) {
             *self.totals.events.entry((thread as u32, type_index as u32)).or_default() += 1;
             if let Some(name) = operation {
-                self.add_operations(origin, name, 1);
+                self.add_operation(origin, name);
             }
             if self.visitor.is_some() {
                 self.show_to_visitor(event, origin, type_index);
@@ -234,17 +234,17 @@ impl<'a> Loading<'a> {
             _ => StackId::EMPTY,
         };
         let is_chosen = self.chosen.contains(origin.time);
-        let finished = self.requests.event(origin, event, stack, is_chosen);
-        if finished > 0 && is_chosen && self.options.is_per_request() {
+        let has_finished = self.requests.event(origin, event, stack, is_chosen);
+        if has_finished && is_chosen && self.options.is_per_request() {
             let name = self.texts.id(PER_REQUEST.to_owned(), usize::MAX, "");
-            self.add_operations(origin, name, finished);
+            self.add_operation(origin, name);
         }
     }
 
-    fn add_operations(&mut self, origin: Origin, name: u32, count: u64) {
+    fn add_operation(&mut self, origin: Origin, name: u32) {
         let slice = self.slice(origin.time);
         let key = Key { thread: origin.thread as u32, stack: StackId::EMPTY, slice, detail: name };
-        self.totals.operations.add(key, count, 0);
+        self.totals.operations.add(key, 1, 0);
     }
 
     fn show_to_visitor(&mut self, event: &Event<'_>, origin: Origin, type_index: usize) {

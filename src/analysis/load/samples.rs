@@ -57,7 +57,13 @@ impl Loading<'_> {
             self.table.threads[origin.thread].last_wait = Some(key.stack);
         }
         if self.has_request_events {
-            self.requests.wait(origin, key.stack, blocked.clone(), woken..origin.time, count);
+            self.requests.wait(
+                origin,
+                key.stack,
+                blocked.start..origin.time,
+                count,
+                kind == Some(WaitKind::GcSuspension),
+            );
         }
         self.add_chosen_parts(key, blocked, count);
         self.add_chosen_parts(Key { detail: Some(WaitKind::RunQueue), ..key }, woken..origin.time, count);

@@ -1,45 +1,106 @@
-//! Follows each web request across its threads and awaits.
+//! Follows each web request across its threads and awaits, and sums them by route.
+//!
+//! Every request is counted and timed. Those that began and ended while the runtime reported its tasks are also
+//! *followed*: their time is split into parts. Memory grows with the routes and the open requests alone.
+
+mod follower;
+mod latencies;
+mod parts;
+mod routes;
+mod totals;
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
+use self::follower::Follower;
+pub use self::parts::PartKind;
+use self::parts::{Place, Places};
+use self::totals::Totals;
+pub use self::totals::{Example, Requests, Route, SLOW};
 use super::origin::Origin;
 use super::stack_facts::NamedStacks;
 use super::stack_table::StackId;
+use crate::dotnet::request_events::RequestEvent;
 use crate::model::EventSchema;
 use crate::nettrace::reader::Event;
 
+/// What the tracker needs of the events of one type.
 pub enum Interest {
     None,
     Event,
     EventWithStack,
 }
 
+/// The requests of all processes, as far as the trace has been read.
 #[derive(Default)]
-pub struct Tracker {}
-
-#[derive(Default)]
-pub struct Requests {}
-
-impl Tracker {
-    pub fn interest(_: &EventSchema) -> Interest {
-        Interest::None
-    }
-
-    pub fn event(&mut self, _: Origin, _: &Event<'_>, _: StackId, _is_chosen: bool) -> u64 {
-        0
-    }
-
-    pub fn sample(&mut self, _: Origin, _: StackId, _period: u64, _is_collecting: bool) {}
-
-    pub fn wait(&mut self, _: Origin, _: StackId, _blocked: Range<u64>, _runnable: Range<u64>, _count: u64) {}
-
-    pub fn finish(self, _: &NamedStacks<'_>, _end: u64) -> Requests {
-        Requests {}
-    }
+pub struct Tracker {
+    /// By process.
+    followers: FxHashMap<usize, Follower>,
+    places: Places,
+    totals: Totals,
 }
 
-impl Requests {
-    pub fn first_start(&self, _process: usize) -> Option<u64> {
-        None
+impl Tracker {
+    pub fn interest(schema: &EventSchema) -> Interest {
+        match RequestEvent::accepts(schema) {
+            true if RequestEvent::needs_stack(schema) => Interest::EventWithStack,
+            true => Interest::Event,
+            false => Interest::None,
+        }
+    }
+
+    /// Returns whether a request has ended.
+    pub fn event(&mut self, origin: Origin, event: &Event<'_>, stack: StackId, is_chosen: bool) -> bool {
+        let Some(event) = RequestEvent::parse(event.schema, event.payload) else { return false };
+        let follower = self.followers.entry(origin.process).or_default();
+        match event {
+            RequestEvent::Template(template) => self.totals.add_template(origin.process, template),
+            RequestEvent::Started(request) => {
+                self.totals.note_start(origin);
+                follower.start(origin, request);
+            }
+            RequestEvent::Finished(request, outcome) => {
+                let open = follower.finish(origin, &request.id);
+                if is_chosen {
+                    self.totals.add(origin, &request, &outcome, open);
+                }
+                return true;
+            }
+            step => follower.step(origin, step, stack, &mut self.places),
+        }
+        false
+    }
+
+    /// Some of the process's events may be missing, so its open requests may have ended unseen.
+    pub fn interrupt(&mut self, process: usize) {
+        self.followers.remove(&process);
+    }
+
+    pub fn sample(&mut self, origin: Origin, stack: StackId, period: u64, is_collecting: bool) {
+        let kind = if is_collecting { PartKind::Gc } else { PartKind::Cpu };
+        if let Some(follower) = self.followers.get_mut(&origin.process) {
+            follower.charge_thread(origin.thread, kind, stack, |_| period, &mut self.places);
+        }
+    }
+
+    /// The row stands for `count` waits like this one.
+    pub fn wait(&mut self, origin: Origin, stack: StackId, span: Range<u64>, count: u64, is_for_gc: bool) {
+        let kind = if is_for_gc { PartKind::Gc } else { PartKind::Blocked };
+        let length = |since: u64| span.end.saturating_sub(span.start.max(since)).saturating_mul(count);
+        if let Some(follower) = self.followers.get_mut(&origin.process) {
+            follower.charge_thread(origin.thread, kind, stack, length, &mut self.places);
+        }
+    }
+
+    /// `end` is the end of the chosen time.
+    pub fn finish(self, stacks: &NamedStacks<'_>, end: u64) -> Requests {
+        let methods = self.places.methods(stacks);
+        let method = |place: Place| methods[place.index()];
+        let open = self
+            .followers
+            .into_iter()
+            .flat_map(|(process, follower)| follower.into_open().map(move |open| (process, open)));
+        self.totals.finish(open.collect(), end, &method)
     }
 }

@@ -62,7 +62,8 @@ pub fn choose(mut search: Search, period: &Period) -> Result<Choice, TimelineErr
     let mut files = std::mem::take(&mut search.files);
     files.sort_by(|a, b| (a.head.series(), a.head.start).cmp(&(b.head.series(), b.head.start)));
     let copies: Vec<_> = files.chunk_by(|a, b| a.head.header == b.head.header).collect();
-    let is_continued = |index: usize| copies.get(index + 1).is_some_and(|next| next[0].head.follows(&copies[index][0].head));
+    let is_continued =
+        |index: usize| copies.get(index + 1).is_some_and(|next| next[0].head.follows(&copies[index][0].head));
 
     // Where a recording ends shows only inside its last file. Each other one ends where the next starts.
     let (inner, last): (Vec<_>, Vec<_>) = (0..copies.len()).partition(|&index| is_continued(index));
@@ -73,7 +74,8 @@ pub fn choose(mut search: Search, period: &Period) -> Result<Choice, TimelineErr
 
     let mut warnings = Vec::new();
     let wanted = period.resolve(&recorded, &mut warnings);
-    let is_needed = |&index: &usize| copies[index][0].head.start < wanted.end && copies[index + 1][0].head.start > wanted.start;
+    let is_needed =
+        |&index: &usize| copies[index][0].head.start < wanted.end && copies[index + 1][0].head.start > wanted.start;
     survey_all(inner.into_iter().filter(is_needed).flat_map(|index| copies[index]), &mut search, &mut parts);
     if parts.is_empty()
         && let Some((name, problem)) = search.skipped.pop()

@@ -45,7 +45,8 @@ impl ClockTime {
         }
         let (date, rest) = split_date(&text, now);
         let (time, rest) = split_time(rest);
-        let zone = || parse_zone(rest.trim(), now).ok_or_else(|| format!("`{}` is no time or zone; {FORMS}", rest.trim()));
+        let zone =
+            || parse_zone(rest.trim(), now).ok_or_else(|| format!("`{}` is no time or zone; {FORMS}", rest.trim()));
         match (date, time) {
             (Some(date), time) => in_zone(date.to_datetime(time.unwrap_or(Time::MIN)), &zone()?).map(ClockTime::Exact),
             (None, Some(time)) => Ok(ClockTime::OfDay(time, zone()?)),
@@ -64,7 +65,7 @@ impl ClockTime {
                 let Ok(near) = edge.checked_add(DAY * days) else { continue };
                 // On the day that clocks go back, a time can come twice.
                 let choices = zone.to_ambiguous_timestamp(zone.to_datetime(near).date().to_datetime(time));
-                moments.extend(choices.clone().earlier());
+                moments.extend(choices.earlier());
                 moments.extend(choices.later());
             }
         }
@@ -163,9 +164,9 @@ fn own_abbreviation(name: &str, now: &ZonedDateTime) -> Option<TimeZone> {
 }
 
 fn in_zone(time: DateTime, zone: &TimeZone) -> Result<Timestamp, String> {
-    zone.to_ambiguous_timestamp(time).unambiguous().map_err(|_| {
-        format!("a change of the clocks skips or repeats that time; add its offset, as in {time}+01:00")
-    })
+    zone.to_ambiguous_timestamp(time)
+        .unambiguous()
+        .map_err(|_| format!("a change of the clocks skips or repeats that time; add its offset, as in {time}+01:00"))
 }
 
 #[cfg(test)]

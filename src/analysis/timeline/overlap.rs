@@ -46,7 +46,14 @@ impl Covered {
             repeated_until.extend(of_others.map(|(_, &end)| (pid, end)).max());
             !ends.is_empty()
         });
-        FileFilter { recording, repeated_until, pids: FxHashSet::default(), last_pid: None, last_ticks: 0, has_dropped: false }
+        FileFilter {
+            recording,
+            repeated_until,
+            pids: FxHashSet::default(),
+            last_pid: None,
+            last_ticks: 0,
+            has_dropped: false,
+        }
     }
 
     pub fn end(&mut self, filter: FileFilter) {

@@ -123,9 +123,9 @@ fn read_choice(
         let host = if has_several_machines { machine.as_str() } else { "" };
         let covered = covered.entry(machine).or_default();
         let mut filter = covered.begin(part);
-        let outcome = part.bytes.read(|unpacked| {
-            Ok(loading.read(progress.watch(unpacked.input), name, host, |event| filter.keep(event))?)
-        });
+        let outcome = part
+            .bytes
+            .read(|unpacked| Ok(loading.read(progress.watch(unpacked.input), name, host, |event| filter.keep(event))?));
         let file = match outcome {
             Ok(file) => file,
             // The first file sets the timeline's clock, so there is no going on without it.

@@ -36,11 +36,19 @@ pub struct Gap<'a> {
 /// Something that was left out, or that had to be decided.
 #[derive(Debug)]
 pub enum TimelineWarning {
-    Skipped { name: String, problem: Problem },
+    Skipped {
+        name: String,
+        problem: Problem,
+    },
     /// This file repeats a time of some processes, which an earlier file already holds.
-    Overlap { name: String },
+    Overlap {
+        name: String,
+    },
     /// A time of day comes more than once in the timeline.
-    RepeatedTime { option: &'static str, chosen: Timestamp },
+    RepeatedTime {
+        option: &'static str,
+        chosen: Timestamp,
+    },
 }
 
 impl Timeline {

@@ -69,7 +69,11 @@ impl Made {
 
         let fields = vec![Field::new("Name", FieldKind::Utf16String), Field::new("Value", FieldKind::U64)];
         let name = "files.earlier\0".encode_utf16().flat_map(u16::to_le_bytes);
-        write(EventSchema { fields, ..schema(UCOLLECT, 1, COUNT) }, 0, &Vec::from_iter(name.chain(self.number.to_le_bytes())));
+        write(
+            EventSchema { fields, ..schema(UCOLLECT, 1, COUNT) },
+            0,
+            &Vec::from_iter(name.chain(self.number.to_le_bytes())),
+        );
         write(schema(UNIVERSAL_SYSTEM, EXISTING_PROCESS, ""), 0, &payload(&[1], "shop"));
         write(schema(UNIVERSAL_SYSTEM, PROCESS_MAPPING, ""), 0, &payload(&[1, 0x1000, 0x2000, 0], "/bin/shop"));
         write(schema(UNIVERSAL_SYSTEM, PROCESS_SYMBOL, ""), 0, &payload(&[1, 1, 0x1000, 0x10ff], self.function));
@@ -120,7 +124,8 @@ fn read_input(input: Input, period: [&str; 2]) -> Result<(Trace, Timeline), Stri
     let now = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
     let [since, until] = period.map(|text| ClockTime::parse(text, &now).ok());
     let period = Period { since, until };
-    let request = Request { options: &Options::default(), period: &period, wants_chart: true, progress: &mut |_, _| {} };
+    let request =
+        Request { options: &Options::default(), period: &period, wants_chart: true, progress: &mut |_, _| {} };
     read(vec![input], request, None).map_err(|error| error.to_string())
 }
 
@@ -254,7 +259,9 @@ fn an_unreadable_member_is_named_and_the_longer_of_two_copies_counts() {
     let folder = folder_of(&[("a.nettrace", cut), ("b.nettrace", whole), ("new.nettrace", Vec::new())]);
     let (trace, timeline) = read_path(folder.path(), ["", ""]).unwrap();
     assert_eq!(folded(&trace), ["shop (7);a 100"]);
-    assert!(matches!(&timeline.warnings[..], [TimelineWarning::Skipped { name, .. }] if name.ends_with("new.nettrace")));
+    assert!(
+        matches!(&timeline.warnings[..], [TimelineWarning::Skipped { name, .. }] if name.ends_with("new.nettrace"))
+    );
 }
 
 proptest! {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{alloc, blocked, counters, cpu, events, exceptions, gc, jit, ratio, summary};
+use super::{alloc, blocked, counters, cpu, events, exceptions, gc, jit, ratio, requests, summary};
 use crate::analysis::{SampleKind, Trace};
 
 const ALL: usize = usize::MAX;
@@ -110,6 +110,19 @@ fn sample_table<N: Into<String>>(trace: &Trace, title: &'static str, rows: impl 
         100.0 * per(trace.seconds()),
         rows.map(|(name, samples)| (name, cpu::sampled_seconds(trace, samples))),
     )
+}
+
+pub fn of_requests(trace: &Trace) -> Vec<Measures> {
+    let routes = requests::requests(trace, ALL).routes;
+    let column = |title, unit, scale, value: fn(&requests::RouteRow<'_>) -> f64| {
+        let rows = routes.iter().map(|row| (format!("{} {} of {}", row.verb, row.route, row.process), value(row)));
+        table(title, unit, scale, rows)
+    };
+    vec![
+        column("median by route", "ms", 1.0, |row| row.p50_ms),
+        column("99th percentile by route", "ms", 1.0, |row| row.p99_ms),
+        column("requests by route", "a second", per(trace.seconds()), |row| row.count as f64),
+    ]
 }
 
 pub fn of_summary(trace: &Trace) -> Vec<Measures> {

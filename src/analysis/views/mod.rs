@@ -11,6 +11,7 @@ pub mod gc;
 pub mod jit;
 pub mod lines;
 pub mod per_operation;
+pub mod requests;
 pub mod summary;
 pub mod tree;
 pub mod warnings;

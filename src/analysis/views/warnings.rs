@@ -9,16 +9,6 @@ use crate::analysis::{Frame, SampleKind, Trace};
 use crate::model::Loss;
 use crate::nettrace::vocabulary::JIT_MAPPING;
 
-const LOSSES: [Loss; 8] = [
-    Loss::SampleRingFull,
-    Loss::SamplesShed,
-    Loss::SideBandRingFull,
-    Loss::EventRingFull,
-    Loss::RuntimeBufferFull,
-    Loss::EventsShed,
-    Loss::Malformed,
-    Loss::WaitsPastMaxSize,
-];
 const NOTABLE_CUT_PERCENT: f64 = 1.0;
 const NOTABLE_UNNAMED_PERCENT: f64 = 5.0;
 const MOST_UNNAMED_RUNTIMES: usize = 3;
@@ -77,7 +67,7 @@ impl fmt::Display for Warning {
             }
             Warning::Damaged { file, why } => write!(f, "only part of the file {file} could be read: {why}"),
             Warning::Lost { key, count } => {
-                let what = LOSSES.iter().find(|loss| loss.key() == key).map_or(key.as_str(), |loss| loss.describe());
+                let what = Loss::ALL.iter().find(|loss| loss.key() == key).map_or(key.as_str(), |loss| loss.describe());
                 write!(f, "the recording lost {count} {what}")
             }
             Warning::UnexplainedGaps(count) => write!(f, "{count} samples or events were lost during the recording"),

@@ -29,7 +29,8 @@ pub fn add_mapped_images(core: &File, process: &dyn Memory) -> io::Result<()> {
     // Reading the mapping of a device could disturb it.
     let starts = layout.files.iter().filter(|file| file.offset == 0 && !file.path.starts_with("/dev/"));
     let images: BTreeSet<&str> = starts.filter(|it| is_image(process, it.range.start)).map(|it| &*it.path).collect();
-    let gaps = layout.files.iter().filter(|it| images.contains(&*it.path)).flat_map(|it| layout.gaps_in(it.range.clone()));
+    let gaps =
+        layout.files.iter().filter(|it| images.contains(&*it.path)).flat_map(|it| layout.gaps_in(it.range.clone()));
     let mut end = core.metadata()?.len().next_multiple_of(PAGE_BYTES);
     let mut piece = vec![0; PIECE_BYTES as usize];
     for gap in gaps {
@@ -44,7 +45,8 @@ pub fn add_mapped_images(core: &File, process: &dyn Memory) -> io::Result<()> {
             }
         }
         if size > 0 {
-            let mut entry = elf::ProgramHeader64 { p_offset: U64::new(LE, end), p_vaddr: U64::new(LE, gap.start), ..model };
+            let mut entry =
+                elf::ProgramHeader64 { p_offset: U64::new(LE, end), p_vaddr: U64::new(LE, gap.start), ..model };
             entry.p_flags.set(LE, elf::PF_R);
             entry.p_filesz.set(LE, size);
             entry.p_memsz.set(LE, size);

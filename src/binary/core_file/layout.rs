@@ -8,7 +8,7 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache, ReadRef, elf};
 
 use crate::binary::contents::text_until_nul;
-use crate::model::ELF_MACHINE;
+use crate::model::arch::ELF_MACHINE;
 
 const MAX_NOTE_BYTES: u64 = 256 << 20;
 /// Offsets in `elf_prstatus` and `elf_prpsinfo`.
@@ -80,7 +80,8 @@ impl CoreLayout {
             return Err(CoreError::OtherMachine);
         }
         let headers = header.program_headers(LE, data).map_err(|_| CoreError::Damaged("headers"))?;
-        let ends = headers.iter().filter(|it| it.p_filesz(LE) > 0).map(|it| it.p_offset(LE).saturating_add(it.p_filesz(LE)));
+        let ends =
+            headers.iter().filter(|it| it.p_filesz(LE) > 0).map(|it| it.p_offset(LE).saturating_add(it.p_filesz(LE)));
         if let Some(needed) = ends.max().filter(|&needed| needed > size) {
             return Err(CoreError::Cut { size, needed });
         }
@@ -89,7 +90,11 @@ impl CoreLayout {
             let (start, size) = (header.p_vaddr(LE), header.p_filesz(LE));
             if header.p_type(LE) == elf::PT_LOAD {
                 let is_code = header.p_flags(LE).contains(elf::PF_X);
-                layout.segments.push(Segment { range: start..start.saturating_add(size), offset: header.p_offset(LE), is_code });
+                layout.segments.push(Segment {
+                    range: start..start.saturating_add(size),
+                    offset: header.p_offset(LE),
+                    is_code,
+                });
             } else if header.p_type(LE) == elf::PT_NOTE && size <= MAX_NOTE_BYTES {
                 layout.add_notes(header, data).ok_or(CoreError::Damaged("notes"))?;
             }
@@ -115,7 +120,7 @@ impl CoreLayout {
                 }
                 elf::NT_PRPSINFO => {
                     self.pid = number(PROCESS_ID)?;
-                    self.name = text_until_nul(body.get(PROCESS_NAME)?).into();
+                    self.name = text_until_nul(body.get(PROCESS_NAME)?);
                 }
                 elf::NT_FILE => self.add_files(body)?,
                 _ => {}

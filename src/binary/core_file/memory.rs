@@ -70,7 +70,8 @@ impl CoreMemory {
         let host = self.host_file(mapping)?;
         let next_dumped = self.layout.segments_from(address).first().map_or(u64::MAX, |it| it.range.start);
         let count = into.len().min(mapping.range.end.min(next_dumped).checked_sub(address)? as usize);
-        let count = host.file.read_at(&mut into[..count], mapping.offset.checked_add(address - mapping.range.start)?).ok()?;
+        let count =
+            host.file.read_at(&mut into[..count], mapping.offset.checked_add(address - mapping.range.start)?).ok()?;
         let first = host.relocated.partition_point(|&(at, _)| at.saturating_add(8) <= address);
         for &(at, value) in host.relocated[first..].iter().take_while(|&&(at, _)| at < address + count as u64) {
             for (index, byte) in (0..).zip(value.to_le_bytes()) {

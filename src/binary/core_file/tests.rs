@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 
 use super::*;
 use crate::model::Memory;
-use crate::model::ELF_MACHINE;
+use crate::model::arch::ELF_MACHINE;
 
 const LIBRARY_START: u64 = 0x1000;
 

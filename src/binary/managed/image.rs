@@ -19,11 +19,9 @@ use super::signature::{Instance, ModuleIndex, Parser, Token};
 use crate::binary::contents::Contents;
 use crate::binary::error::{BinaryError, Lazy, Result, check_limit};
 use crate::binary::sorted_table::SortedTable;
+use crate::model::arch::READY_TO_RUN_MACHINE;
 use crate::model::{SharedMemory, SourceLine};
 
-/// An image's machine is that of its CPU, mixed with a mark for its system.
-const LINUX: u16 = 0x7b79;
-const MACHINE: u16 = LINUX ^ if cfg!(target_arch = "aarch64") { 0xaa64 } else { 0x8664 };
 const FUNCTION_BYTES: u64 = 4 * FUNCTION_WORDS as u64;
 /// The whole framework in one composite image has 300,000 functions and 2 MiB of entry points.
 const MAX_TABLE_BYTES: u64 = 48 << 20;
@@ -100,7 +98,7 @@ impl Image {
         let [b'R', b'T', b'R', 0, major_low, major_high, minor_low, minor_high] = header.array(0)? else {
             return Ok(None);
         };
-        if file.machine != MACHINE {
+        if file.machine != READY_TO_RUN_MACHINE {
             return Err(BinaryError::Unsupported("ReadyToRun code for another system or CPU"));
         }
         let version = (u16::from_le_bytes([major_low, major_high]), u16::from_le_bytes([minor_low, minor_high]));

@@ -23,7 +23,7 @@ pub use self::functions::{FUNCTION_WORDS, RuntimeFunction};
 pub use self::il_map::{IlMap, IlMapFormat};
 pub use self::image::Image;
 pub use self::metadata::{Pool, PoolTable, Pools};
-pub use self::pdb::Pdb;
+pub use self::pdb::{OpenPdb, Pdb};
 pub use self::siblings::open_pdbs;
 use super::contents::Contents;
 use super::error::{Lazy, Result};

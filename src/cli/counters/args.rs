@@ -119,7 +119,10 @@ impl Args {
             let fix = format!("ucollect counters {target} --counters '{counters}' > counters.tsv");
             ("values are saved by redirecting them, a line for each, with tabs", fix)
         } else if habits.show_deltas {
-            ("the table has each counter's least, mean and greatest value, and no deltas", format!("ucollect counters {target}"))
+            (
+                "the table has each counter's least, mean and greatest value, and no deltas",
+                format!("ucollect counters {target}"),
+            )
         } else {
             return None;
         };

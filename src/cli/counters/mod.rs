@@ -49,7 +49,12 @@ fn catch_signals() -> anyhow::Result<Receiver<()>> {
     Ok(caught)
 }
 
-fn show(counters: &mut LiveCounters, signals: &Receiver<()>, interval: Duration, length: Duration) -> anyhow::Result<()> {
+fn show(
+    counters: &mut LiveCounters,
+    signals: &Receiver<()>,
+    interval: Duration,
+    length: Duration,
+) -> anyhow::Result<()> {
     let title = counters.process().to_string();
     let began = Instant::now();
     let mut table = std::io::stdout().is_terminal().then(Table::default);
@@ -100,7 +105,11 @@ fn show(counters: &mut LiveCounters, signals: &Receiver<()>, interval: Duration,
 
 /// The time, provider, counter, value and unit, with tabs between them.
 fn line(CounterValue { counter, value }: &CounterValue, interval: Duration) -> String {
-    let spell = if interval.subsec_millis() == 0 { humantime::format_rfc3339_seconds } else { humantime::format_rfc3339_millis };
+    let spell = if interval.subsec_millis() == 0 {
+        humantime::format_rfc3339_seconds
+    } else {
+        humantime::format_rfc3339_millis
+    };
     let time = spell(SystemTime::now()).to_string();
     let cells = [time, counter.provider.clone(), counter.label(), rounded(*value), counter.unit.clone()];
     cells.each_ref().map(|cell| printable(cell)).join("\t")

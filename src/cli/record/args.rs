@@ -4,9 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, value_parser};
+use clap::builder::TypedValueParser;
+use clap::{ArgGroup, Args, value_parser};
 
-use super::values::{PidList, buffer_size, frequency, max_size, pid_list, rotation};
+use super::triggers::TriggerArgs;
+use crate::cli::convert::{Format, format_parser};
+use crate::cli::network::{PushArgs, SymbolServerArgs};
+
+use super::values::{PidList, buffer_size, frequency, max_size, period, pid_list};
 use crate::cli::{UsageError, units};
 use crate::dotnet::Selection;
 use crate::session::{DEFAULT_FREQUENCY, OutputPlan, RecordingOptions};
@@ -15,7 +20,6 @@ use crate::source::sampler::SamplerKind;
 use crate::source::tracepoints::{ResolveError, Tracepoints};
 use crate::source::tracker::{Cgroup, Targets};
 
-const FORMATS: [&str; 5] = ["nettrace", "speedscope", "folded", "pprof", "html"];
 const TARGETS: &str = "What to record (choose one; -p, -n and --cgroup can be mixed)";
 const DATA: &str = "What to collect";
 const FILE: &str = "The trace";
@@ -23,6 +27,7 @@ const METHOD: &str = "How to collect it";
 
 // The command line of a recording. A doc comment would replace the help's first line.
 #[derive(Args)]
+#[command(group(ArgGroup::new("several_files").args(["rotate", "when"])))]
 pub struct RecordArgs {
     /// Every process; inside a PID namespace, every process in it
     #[arg(long, help_heading = TARGETS, conflicts_with_all = ["pids", "names", "cgroup", "launched"])]
@@ -58,6 +63,9 @@ pub struct RecordArgs {
     /// Meters and EventCounters, such as System.Runtime
     #[arg(long, value_name = "A,B", help_heading = DATA)]
     counters: Vec<String>,
+    /// How often the counters report, down to 100ms [default: 1s]
+    #[arg(long, value_name = "T", value_parser = period, requires = "counters", help_heading = DATA)]
+    counter_interval: Option<Duration>,
     /// Samples for each CPU second
     #[arg(long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY, value_parser = frequency, help_heading = DATA)]
     frequency: u32,
@@ -66,8 +74,8 @@ pub struct RecordArgs {
     #[arg(short, long, value_name = "FILE", help_heading = FILE)]
     output: Option<PathBuf>,
     /// Afterwards, also write it in this format, as `ucollect convert` does
-    #[arg(long, value_parser = FORMATS, conflicts_with = "rotate", help_heading = FILE)]
-    pub format: Option<String>,
+    #[arg(long, ignore_case = true, value_parser = second_format(), conflicts_with = "rotate", help_heading = FILE)]
+    pub format: Option<SecondFormat>,
     /// Replace the file if it exists
     #[arg(long, help_heading = FILE)]
     force: bool,
@@ -78,10 +86,10 @@ pub struct RecordArgs {
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = max_size, help_heading = FILE)]
     max_size: u64,
     /// Start a new, self-contained file every T
-    #[arg(long, value_name = "T", value_parser = rotation, help_heading = FILE)]
+    #[arg(long, value_name = "T", value_parser = period, help_heading = FILE)]
     rotate: Option<Duration>,
-    /// With --rotate, keep only the last N files
-    #[arg(long, value_name = "N", requires = "rotate", value_parser = value_parser!(u32).range(1..), help_heading = FILE)]
+    /// With --rotate or --when, keep only the last N files, those of earlier runs with this name included
+    #[arg(long, value_name = "N", requires = "several_files", value_parser = value_parser!(u32).range(1..), help_heading = FILE)]
     keep: Option<u32>,
 
     /// How .NET events arrive
@@ -90,15 +98,13 @@ pub struct RecordArgs {
     /// How stacks are taken
     #[arg(long, value_enum, ignore_case = true, default_value = "auto", help_heading = METHOD)]
     sampler: SamplerKind,
-    /// Ask for the names of code compiled earlier; false skips the one step that can pause a target
-    /// [default: true, except for a process that keeps unloading assemblies]
-    #[arg(long, value_name = "true|false", action = ArgAction::Set, ignore_case = true)]
-    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true, help_heading = METHOD)]
-    rundown: Option<bool>,
+    /// Whether to ask a runtime to list the code that it compiled earlier, which can pause it
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto", help_heading = METHOD)]
+    rundown: Rundown,
     /// Another directory to look for debug files in; may repeat
     #[arg(long, value_name = "DIR", help_heading = METHOD)]
     symbols: Vec<PathBuf>,
-    /// Add inlined frames and source lines where there is DWARF
+    /// Add inlined frames and source lines where there is DWARF, and source lines where there is a portable PDB
     #[arg(long, help_heading = METHOD)]
     inlines: bool,
     /// Kernel buffers for each CPU [default: 2MiB for samples, 8MiB for events]
@@ -107,6 +113,20 @@ pub struct RecordArgs {
     /// The most that each .NET process may buffer of its events [default: as its threads and its free memory allow]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = METHOD)]
     runtime_buffer: Option<usize>,
+    #[command(flatten, next_help_heading = METHOD)]
+    symbol_servers: SymbolServerArgs,
+    #[command(flatten)]
+    triggers: TriggerArgs,
+    #[command(flatten)]
+    push: PushArgs,
+}
+
+/// What `--format` asks for beside the trace. `nettrace` asks for nothing more.
+#[derive(Clone, Copy)]
+pub struct SecondFormat(pub Option<Format>);
+
+fn second_format() -> impl TypedValueParser<Value = SecondFormat> {
+    format_parser(true).map(SecondFormat)
 }
 
 impl RecordArgs {
@@ -129,9 +149,22 @@ impl RecordArgs {
         }
         let (keywords, level) = (self.clrevents.as_deref(), self.clreventlevel.as_deref());
         let has_perf_events = !self.perf_events.is_empty();
-        let selection =
+        let mut selection =
             Selection::parse(&self.profile, &self.providers, keywords, level, &self.counters, has_perf_events)
                 .map_err(|error| usage(error.to_string()))?;
+        if let Some(interval) = self.counter_interval {
+            selection.set_counter_interval(interval);
+        }
+        let triggers = self.triggers.options(&selection)?;
+        let push = self.push.options()?;
+        if push.is_some() && !selection.cpu_sampling && !selection.thread_time && selection.providers.is_empty() {
+            return Err(usage("--push has nothing to send\nfix: add --profile cpu-sampling".into()));
+        }
+        let rotates = self.rotate.is_some() || triggers.is_some();
+        let writes_file = push.is_none() || self.output.is_some();
+        if !writes_file && (rotates || self.format.is_some()) {
+            return Err(usage("with --push, a file is written only if it is named\nfix: add -o FILE".into()));
+        }
         if selection.thread_time && self.sampler == SamplerKind::Perf {
             return Err(usage("the thread-time profile needs the BPF sampler\nfix: leave out --sampler perf".into()));
         }
@@ -152,23 +185,24 @@ impl RecordArgs {
             frequency: self.frequency,
             buffer_bytes: self.buffer_size,
             runtime_buffer_bytes: self.runtime_buffer,
-            rundown: match self.rundown {
-                None => Rundown::IfSafe,
-                Some(true) => Rundown::Always,
-                Some(false) => Rundown::Never,
-            },
+            rundown: self.rundown,
+            push,
+            triggers,
+            attachments: self.triggers.then,
+            symbol_servers: self.symbol_servers.for_recording()?,
+            is_glance: false,
             symbol_dirs: self.symbols,
             with_inlines: self.inlines,
             duration: self.duration,
             max_size: Some(self.max_size).filter(|&size| size > 0),
             rotate: self.rotate,
-            output: OutputPlan {
+            output: writes_file.then(|| OutputPlan {
                 path: self.output,
                 force: self.force,
-                rotates: self.rotate.is_some(),
+                rotates,
                 keep: self.keep.map(|keep| keep as usize),
                 memory: None,
-            },
+            }),
             options_text: options.collect::<Vec<_>>().join(" ".as_ref()).to_string_lossy().into_owned(),
         })
     }

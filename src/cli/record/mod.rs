@@ -4,13 +4,14 @@ mod args;
 mod printer;
 mod summary;
 mod terminal;
+mod triggers;
 mod values;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use clap::{Args, FromArgMatches};
+use clap::Args;
 
 pub use self::args::RecordArgs;
 use self::summary::summary_lines;
@@ -21,11 +22,9 @@ use crate::session::check::{Status, preflight};
 use crate::session::launch::Launch;
 use crate::session::{self, EndReason, Observer, OutputPlan, RecordingOptions};
 
-pub use crate::session::DEFAULT_FREQUENCY;
-
 pub fn run(args: RecordArgs) -> anyhow::Result<ExitCode> {
     let command = args.launched.clone();
-    let second_format = args.format.clone().filter(|format| !format.eq_ignore_ascii_case("nettrace"));
+    let second_format = args.format.and_then(|format| format.0);
     let options = args.into_options()?;
     let mut terminal = Terminal::new(&options, !command.is_empty())?;
     run_preflight(&mut terminal)?;
@@ -37,7 +36,7 @@ pub fn run(args: RecordArgs) -> anyhow::Result<ExitCode> {
         let lines = summary_lines(&summary, &terminal);
         terminal.close(lines, summary.end == EndReason::Signal);
         summary.failure.take().map_or(Ok(()), Err)?;
-        second_format.map_or(Ok(()), |format| write_second_format(&summary.written.path, &format))
+        second_format.zip(summary.written).map_or(Ok(()), |(format, written)| convert::beside(&written.path, format))
     });
     match (launch.filter(|_| has_started), recorded) {
         (None, recorded) => recorded.map(|()| ExitCode::SUCCESS),
@@ -71,17 +70,10 @@ fn warn_of_frequency(options: &RecordingOptions, observer: &mut dyn Observer) {
              fix: pass --frequency {allowed}"
         ));
     }
-    if !(950..=1050).contains(&options.frequency) {
+    if options.output.is_some() && !(950..=1050).contains(&options.frequency) {
         observer
             .warn("PerfView's times assume about 1000 samples a second; its shares, and `ucollect report`, stay right");
     }
-}
-
-/// Does what `ucollect convert --format FORMAT TRACE` does.
-fn write_second_format(trace: &Path, format: &str) -> anyhow::Result<()> {
-    let words = ["convert".as_ref(), "--format".as_ref(), format.as_ref(), "--".as_ref(), trace.as_os_str()];
-    let matches = convert::Args::augment_args(clap::Command::new("convert")).try_get_matches_from(words)?;
-    convert::run(&convert::Args::from_arg_matches(&matches)?).map(drop)
 }
 
 /// The arguments of `ucollect replay`.

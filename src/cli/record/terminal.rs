@@ -1,7 +1,7 @@
 //! What a person sees while a recording runs: its first line, warnings and progress.
 
 use std::io::IsTerminal;
-use std::path::Path;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -99,7 +99,11 @@ impl Observer for Terminal {
         self.warned.push(text.to_owned());
     }
 
-    fn started(&mut self, path: &Path, processes: usize, cpus: usize) {
+    fn tell(&mut self, text: &str) {
+        self.say(text);
+    }
+
+    fn started(&mut self, destination: &str, processes: usize, cpus: usize) {
         self.has_started = true;
         let what =
             if self.has_command { "the command".to_owned() } else { plural(processes as u64, "process", "processes") };
@@ -109,9 +113,9 @@ impl Observer for Terminal {
             None if self.has_command => String::new(),
             None => "; press Ctrl+C to stop".to_owned(),
         };
-        let path = path.to_string_lossy();
+
         let cpus = plural(cpus as u64, "CPU", "CPUs");
-        self.say(&format!("Recording {what}{scope} on {cpus} to {}{until}", printable(&path)));
+        self.say(&format!("Recording {what}{scope} on {cpus} to {}{until}", printable(destination)));
         self.printer.is_idle(FIRST_LINE_PATIENCE);
     }
 

@@ -47,7 +47,8 @@ pub fn buffer_size(text: &str) -> Result<usize, String> {
     }
 }
 
-pub fn rotation(text: &str) -> Result<Duration, String> {
+/// The time between two files, or two values of a counter.
+pub fn period(text: &str) -> Result<Duration, String> {
     let period = units::duration(text)?;
     if period >= Duration::from_millis(100) { Ok(period) } else { Err("give 100ms or more".into()) }
 }

@@ -18,7 +18,7 @@ pub struct Args {
     words: Vec<PathBuf>,
     /// The most rows in each table
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    top: Option<u32>,
+    pub top: Option<u32>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -43,6 +43,9 @@ pub struct Args {
     /// With cpu: show this method's hottest source lines; record with --inlines
     #[arg(long, value_name = "METHOD", group = "shape")]
     pub lines: Option<String>,
+    /// With heap: show what keeps the objects of this type alive
+    #[arg(long = "type", value_name = "NAME")]
+    pub type_name: Option<String>,
     /// With events: list the events themselves, with their fields
     #[arg(long)]
     pub list: bool,
@@ -79,6 +82,10 @@ pub enum View {
     Counters,
     /// Time spent compiling methods and loading assemblies
     Jit,
+    /// Web requests by route: counts, percentiles, and where their time goes
+    Requests,
+    /// The types in a heap snapshot, and what holds them (the default for a .gcdump)
+    Heap,
 }
 
 impl View {
@@ -114,7 +121,8 @@ impl Args {
         self.check_last_word()?;
         let with_stacks = [View::Cpu, View::Alloc, View::Exceptions, View::Blocked];
         let with_costs = [View::Summary, View::Cpu, View::Alloc, View::Exceptions, View::Blocked];
-        let owned: [(bool, &str, &[View]); 5] = [
+        let owned: [(bool, &str, &[View]); 6] = [
+            (self.type_name.is_some(), "paths as --type", &[View::Heap]),
             (self.wants_tree(), "--tree, --callers and --callees", &with_stacks),
             (self.lines.is_some(), "source lines as --lines", &[View::Cpu]),
             (self.list || !self.events.is_empty(), "--list and --event", &[View::Events]),
@@ -153,11 +161,11 @@ impl Args {
         }
     }
 
-    pub fn options(&self) -> Result<Options, UsageError> {
+    pub fn options(&self) -> anyhow::Result<Options> {
         let is_piped = self.paths().iter().any(|path| is_standard_stream(path));
         if is_piped && self.baseline.as_deref().is_some_and(is_standard_stream) {
             let text = "only one trace can come from standard input\nfix: name a file for the other";
-            return Err(UsageError(text.into()));
+            anyhow::bail!(UsageError(text.into()));
         }
         Ok(Options {
             // An error comes from how costs vary over time.

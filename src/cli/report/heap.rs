@@ -59,7 +59,9 @@ pub fn run(args: &Args, view: View) -> anyhow::Result<ExitCode> {
     let is_filtered = args.options()?.filter != Filter::default();
     if !matches!(view, View::Summary | View::Heap) || args.wants_costs() || is_filtered {
         let fix = "give it only --type, --baseline, --top and --json";
-        bail!(UsageError(format!("a heap snapshot is one moment of one process, and has only the heap view\nfix: {fix}")));
+        bail!(UsageError(format!(
+            "a heap snapshot is one moment of one process, and has only the heap view\nfix: {fix}"
+        )));
     }
     let snapshot = read(file)?;
     match (&args.baseline, &args.type_name) {
@@ -103,16 +105,26 @@ pub fn show_contents(
         #[serde(flatten)]
         contents: &'a Contents<'a>,
     }
-    let mut contents = working("Finding what each object retains", || heap::contents_with_retained_sizes(&snapshot.graph));
+    let mut contents =
+        working("Finding what each object retains", || heap::contents_with_retained_sizes(&snapshot.graph));
     contents.types.truncate(top.map_or(TYPE_ROWS, |top| top as usize));
     contents.statics.truncate(top.map_or(STATIC_ROWS, |top| top as usize));
     let mut lines = heading(&snapshot.origin, contents.objects, contents.bytes);
     let types = contents.types.iter().map(|row| {
-        [count(row.count), describe_size(row.bytes), describe_size(row.retained_bytes), clipped(row.name, NAME_WIDTH).into()]
+        [
+            count(row.count),
+            describe_size(row.bytes),
+            describe_size(row.retained_bytes),
+            clipped(row.name, NAME_WIDTH).into(),
+        ]
     });
     lines.table(["count", "size", "retained", "type"], 3, types);
     let statics = contents.statics.iter().filter(|row| row.retained_bytes >= contents.bytes / SMALLEST_STATIC_SHARE);
-    lines.table(["retained", "static field"], 1, statics.map(|row| [describe_size(row.retained_bytes), row.name.into()]));
+    lines.table(
+        ["retained", "static field"],
+        1,
+        statics.map(|row| [describe_size(row.retained_bytes), row.name.into()]),
+    );
     if let Some(largest) = contents.types.first() {
         lines.gap();
         lines.line(format!("What holds them: ucollect report {} --type '{}'", file.display(), largest.name));
@@ -129,7 +141,8 @@ fn show_paths(snapshot: &Snapshot, typed: &str, args: &Args) -> anyhow::Result<(
         contents: &'a Contents<'a>,
         paths: &'a [Path],
     }
-    let mut contents = working("Finding what each object retains", || heap::contents_with_retained_sizes(&snapshot.graph));
+    let mut contents =
+        working("Finding what each object retains", || heap::contents_with_retained_sizes(&snapshot.graph));
     let names = select(&contents, typed)?;
     contents.types.retain(|row| names.contains(&row.name));
     contents.statics.clear();
@@ -138,12 +151,17 @@ fn show_paths(snapshot: &Snapshot, typed: &str, args: &Args) -> anyhow::Result<(
     let left_out = paths.split_off(top.min(paths.len()));
 
     let mut lines = heading(&snapshot.origin, contents.objects, contents.bytes);
-    let types = contents.types.iter().take(top).map(|row| {
-        [count(row.count), describe_size(row.bytes), describe_size(row.retained_bytes), row.name.into()]
-    });
+    let types =
+        contents.types.iter().take(top).map(|row| {
+            [count(row.count), describe_size(row.bytes), describe_size(row.retained_bytes), row.name.into()]
+        });
     lines.table(["count", "size", "retained", "type"], 3, types);
     for path in &paths {
-        add_path(&mut lines, format!("{}, {}, held by", counted(path.count, "object"), describe_size(path.bytes)), path);
+        add_path(
+            &mut lines,
+            format!("{}, {}, held by", counted(path.count, "object"), describe_size(path.bytes)),
+            path,
+        );
     }
     if !left_out.is_empty() {
         let objects = counted(left_out.iter().map(|path| path.count).sum::<u64>(), "object");
@@ -180,7 +198,12 @@ fn growth_lines(origin: &Origin, growth: &Growth, most_paths: usize) -> Lines {
     for table in &growth.tables {
         let spell: fn(u64) -> String = if table.unit == "bytes" { describe_size } else { count };
         let row = |row: &Change| {
-            [signed(row.change, spell), spell(row.before as u64), spell(row.after as u64), clipped(&row.name, NAME_WIDTH).into()]
+            [
+                signed(row.change, spell),
+                spell(row.before as u64),
+                spell(row.after as u64),
+                clipped(&row.name, NAME_WIDTH).into(),
+            ]
         };
         lines.table(["change", "before", "after", table.title], 3, table.grew.iter().chain(&table.shrank).map(row));
     }
@@ -205,7 +228,7 @@ fn select<'a>(contents: &Contents<'a>, typed: &str) -> anyhow::Result<Vec<&'a st
 
 fn heading(origin: &Origin, objects: u64, bytes: u64) -> Lines {
     let whose = if origin.pid == 0 { String::new() } else { format!("{} ({}): ", origin.process, origin.pid) };
-    let zoned = origin.taken.map(|time| time.to_zoned(jiff::tz::TimeZone::system()));
+    let zoned = origin.taken.map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
     let when = zoned.map(|time| time.strftime(", at %Y-%m-%d %H:%M:%S %Z").to_string()).unwrap_or_default();
     let mut lines = Lines::default();
     lines.line(format!("{whose}{}, {}{when}", counted(objects, "live object"), describe_size(bytes)));

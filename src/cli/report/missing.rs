@@ -20,3 +20,5 @@ pub const LINES: &str = "this trace has no source lines for that method\n\
     fix: record with --inlines, with the PDB beside its assembly, or with debug information for native code";
 pub const COSTS: &str = "there is nothing that this view could divide, in this trace or in its baseline\n\
     fix: record with cpu-sampling for cpu, gc-verbose for alloc, and thread-time for blocked";
+pub const REQUESTS: &str = "there are no web requests in this trace, or in the chosen part of it\n\
+                            fix: record an ASP.NET Core service with --profile requests";

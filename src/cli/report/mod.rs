@@ -14,7 +14,7 @@ pub mod missing;
 mod per_operation;
 mod requests;
 mod summary;
-mod text;
+pub mod text;
 mod tree;
 
 use std::path::Path;
@@ -23,6 +23,7 @@ use std::process::ExitCode;
 pub use self::args::Args;
 use self::args::View;
 use self::document::Report;
+pub use self::document::write_json;
 use self::summary::FirstScreen;
 use super::trace_file;
 use crate::analysis::views::{self, baseline as measures};
@@ -34,6 +35,9 @@ const FUNCTION_ROWS: usize = 20;
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let view = args.view()?;
+    if view == View::Heap || args.paths().iter().any(|path| heap::is_snapshot(path)) {
+        return heap::run(args, view);
+    }
     let options = args.options()?;
     if args.list {
         events::list(args, &options)?;
@@ -67,6 +71,8 @@ fn show_view(report: &Report<'_>) -> anyhow::Result<()> {
         View::Blocked => report.show(&views::blocked::blocked(trace, top)),
         View::Counters => counters::show(report),
         View::Jit => report.show(&views::jit::jit(trace, top)),
+        View::Requests => report.show(&views::requests::requests(trace, top)),
+        View::Heap => unreachable!("a snapshot is no trace"),
     }
 }
 
@@ -92,6 +98,8 @@ fn compare(report: &mut Report<'_>, path: &Path, options: &Options) -> anyhow::R
         View::Blocked => measures::of_blocked(trace),
         View::Counters => measures::of_counters(trace),
         View::Jit => measures::of_jit(trace),
+        View::Requests => measures::of_requests(trace),
+        View::Heap => unreachable!("a snapshot is no trace"),
     };
     report.show(&measures::compare(baseline, report.trace, measure, top))?;
     Ok(ExitCode::SUCCESS)

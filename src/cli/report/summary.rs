@@ -4,10 +4,10 @@ use serde::Serialize;
 
 use super::document::{Report, Shown};
 use super::missing;
-use super::text::{Page, clipped, count, counted, whole_percent};
-use crate::analysis::SampleKind;
+use super::text::{Page, clipped, count, counted, number, whole_percent};
 use crate::analysis::findings::{Finding, advice, findings};
 use crate::analysis::views::summary::{Busy, Share, Summary, summary};
+use crate::analysis::{SampleKind, Trace};
 
 /// Processes with less of the samples get one line, not tables.
 const DETAIL_PERCENT: f64 = 15.0;
@@ -23,6 +23,8 @@ pub struct FirstScreen<'a> {
     findings: Vec<Finding<'a>>,
     /// What to record or to run, where the trace cannot answer.
     advice: Vec<String>,
+    /// Why it was captured.
+    triggers: Vec<Firing<'a>>,
     #[serde(skip)]
     timeline_lines: Vec<String>,
 }
@@ -31,7 +33,13 @@ impl<'a> FirstScreen<'a> {
     pub fn new(report: &'a Report<'_>, top: usize) -> FirstScreen<'a> {
         let findings = findings(report.trace, &report.command);
         let advice = advice(report.trace, &findings, &report.command);
-        FirstScreen { summary: summary(report.trace, top), findings, advice, timeline_lines: report.loaded.lines() }
+        FirstScreen {
+            summary: summary(report.trace, top),
+            findings,
+            advice,
+            triggers: firings(report.trace),
+            timeline_lines: report.loaded.lines(),
+        }
     }
 }
 
@@ -45,6 +53,14 @@ impl Shown for FirstScreen<'_> {
         for line in &self.timeline_lines {
             page.line(line);
         }
+        for firing in self.triggers.iter().take(MOST_FINDINGS) {
+            let whose = if firing.pid == 0 {
+                String::new()
+            } else {
+                format!(" in {} ({}), with {}", firing.process, firing.pid, firing.observed)
+            };
+            page.line(format!("Captured at {} s for {}{whose}", number(firing.at_seconds), firing.condition));
+        }
         write_findings(page, &self.findings);
         write_processes(page, &self.summary);
         if !self.advice.is_empty() {
@@ -55,6 +71,32 @@ impl Shown for FirstScreen<'_> {
         }
         page.last_line = Some(next_steps(page));
     }
+}
+
+/// A condition of `--when` that was met.
+#[derive(Serialize)]
+struct Firing<'a> {
+    condition: &'a str,
+    observed: &'a str,
+    /// 0 for a signal.
+    pid: u32,
+    process: &'a str,
+    at_seconds: f64,
+}
+
+fn firings(trace: &Trace) -> Vec<Firing<'_>> {
+    let mut firings = Vec::new();
+    for process in &trace.processes {
+        firings.extend(process.vitals.triggers.iter().map(|(time, trigger)| Firing {
+            condition: &trigger.condition,
+            observed: &trigger.observed,
+            pid: process.pid,
+            process: process.name(),
+            at_seconds: *time as f64 / 1e9,
+        }));
+    }
+    firings.sort_by(|a, b| a.at_seconds.total_cmp(&b.at_seconds));
+    firings
 }
 
 fn write_heading(page: &mut Page<'_>, summary: &Summary<'_>) {
@@ -158,6 +200,7 @@ fn next_steps(page: &Page<'_>) -> String {
     let trace = page.trace;
     let views = [
         ("cpu", !trace.samples.is_empty()),
+        ("requests", !trace.requests.routes.is_empty() || !trace.requests.unfinished.is_empty()),
         ("gc", trace.selected_processes().any(|process| !process.gc.collections.is_empty())),
         ("alloc", !trace.allocations.is_empty()),
         ("exceptions", !trace.exceptions.is_empty()),

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 
 use self::progress::ReadingProgress;
+use super::network::DebugFileArgs;
 use super::timeline::Loaded;
 use super::{UsageError, record, units};
 use crate::analysis::timeline::{self, ClockTime, Input, Period, Request};
@@ -54,15 +55,15 @@ pub struct Selection {
     /// Show full names, with signatures and tiers, and every unnamed frame
     #[arg(long)]
     raw: bool,
+    #[command(flatten)]
+    debug_files: DebugFileArgs,
 }
 
 impl Selection {
     /// These leave out `--since` and `--until`, which do not apply to a baseline.
-    pub fn options(&self) -> Result<Options, UsageError> {
+    pub fn options(&self) -> anyhow::Result<Options> {
         if self.to.is_some_and(|to| to <= self.from.unwrap_or_default()) {
-            return Err(UsageError(
-                "--to is not after --from\nfix: give both as times from the start of the trace".into(),
-            ));
+            bail!(UsageError("--to is not after --from\nfix: give both as times from the start of the trace".into(),));
         }
         let filter = Filter {
             pids: self.pids.clone(),
@@ -72,7 +73,12 @@ impl Selection {
             to: self.to,
             during: self.during.clone(),
         };
-        Ok(Options { filter, is_raw: self.raw, ..Options::default() })
+        Ok(Options {
+            filter,
+            is_raw: self.raw,
+            find_debug_file: Some(self.debug_files.finder()?),
+            ..Options::default()
+        })
     }
 }
 
@@ -120,12 +126,14 @@ fn as_arguments(paths: &[PathBuf]) -> String {
     if paths.len() > MAX_NAMED_PATHS || paths.iter().any(|path| is_standard_stream(path)) {
         return if paths.len() > 1 { "FILES" } else { "FILE" }.into();
     }
-    let quoted = |path: &PathBuf| {
-        let text = path.display().to_string();
-        let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:@,=".contains(c));
-        if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
-    };
-    paths.iter().map(quoted).collect::<Vec<_>>().join(" ")
+    paths.iter().map(|path| quoted(path)).collect::<Vec<_>>().join(" ")
+}
+
+/// The path as one word for a shell.
+pub fn quoted(path: &Path) -> String {
+    let text = path.display().to_string();
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:@,=".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// Reads all that the paths hold as one timeline, and makes sure that the filter selects something in it.

@@ -112,7 +112,8 @@ impl Collector {
         let offsets = [offset(0)?, offset(1)?, offset(2)?, offset(18)?];
         let count = self.memory.u32(table[word::HEAP_COUNT])?.min(MAX_HEAPS);
         let heap_at = |heap: u64| {
-            let [allocation_end, allocating_region, finalizer_queue, generations] = offsets.map(|it| heap.wrapping_add(it));
+            let [allocation_end, allocating_region, finalizer_queue, generations] =
+                offsets.map(|it| heap.wrapping_add(it));
             Heap { allocation_end, allocating_region, finalizer_queue, generations }
         };
         Ok(self.memory.words(list, count as usize)?.into_iter().map(heap_at).collect())
@@ -159,7 +160,10 @@ impl Collector {
         if end.saturating_sub(start) > MAX_REGION_BYTES || end > reserved || !start.is_multiple_of(8) {
             return Err(NOT_A_REGION);
         }
-        Ok((Region { start, end: end & !7, committed_end: committed.min(reserved), is_frozen: flags & READ_ONLY != 0 }, next))
+        Ok((
+            Region { start, end: end & !7, committed_end: committed.min(reserved), is_frozen: flags & READ_ONLY != 0 },
+            next,
+        ))
     }
 
     pub fn used_bytes(&self) -> Result<u64> {

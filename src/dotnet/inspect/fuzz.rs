@@ -51,7 +51,8 @@ mod tests {
 
     /// A workstation heap of one region with two words, and a strong handle to it. Each pair is an address and a word.
     fn words() -> Vec<(u64, u64)> {
-        let table = [(0, 2), (1, 64), (2, 5), (6, 0x200), (10, 0x400), (15, 0x408), (24, 0x410), (29, 0x500), (31, 0x418)];
+        let table =
+            [(0, 2), (1, 64), (2, 5), (6, 0x200), (10, 0x400), (15, 0x408), (24, 0x410), (29, 0x500), (31, 0x418)];
         let mut words = vec![(0, TABLE)];
         words.extend(table.map(|(index, value)| (TABLE + 8 * index, value)));
         words.extend([(0x200, 0x600), (0x600, 0x710), (0x610, 0x800), (0x620, 0x700), (0x700, 11), (0x708, 12)]);

@@ -15,7 +15,8 @@ struct Numbering<'a> {
 
 impl Numbering<'_> {
     fn new(marks: &[u64]) -> Numbering<'_> {
-        let counts = marks.iter().scan(0, |total: &mut NodeId, bits| Some(std::mem::replace(total, *total + bits.count_ones())));
+        let counts =
+            marks.iter().scan(0, |total: &mut NodeId, bits| Some(std::mem::replace(total, *total + bits.count_ones())));
         Numbering { marks, before: counts.collect() }
     }
 

@@ -10,7 +10,7 @@ use super::heap_copy::{HeapCopy, Position};
 use super::objects::{Layout, Layouts};
 use crate::dotnet::memory::{Code, Runtime};
 use crate::gcdump::names;
-use crate::model::code_address;
+use crate::model::arch::code_address;
 
 /// The live objects of a heap.
 pub struct LiveHeap {

@@ -20,7 +20,7 @@ mod tasks;
 mod threads;
 
 pub use capture::{Capture, CaptureError, Capturer, ThreadRoots};
-pub use graph::{heap_graph, graph_bytes};
+pub use graph::{graph_bytes, heap_graph};
 pub use live::LiveHeap;
 pub use locks::{LockKind, LockWait, cycles, lasting_waits};
 pub use pool::queue_length;

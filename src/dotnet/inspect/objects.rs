@@ -85,7 +85,9 @@ impl References {
                 first: in_words(*first),
                 pattern: items.iter().map(|item| (*item as u32 as usize, in_words(item >> 32))).collect(),
             },
-            _ => References::Runs(description.chunks_exact(2).map(|it| (in_words(it[0]), it[1].cast_signed())).collect()),
+            _ => {
+                References::Runs(description.chunks_exact(2).map(|it| (in_words(it[0]), it[1].cast_signed())).collect())
+            }
         }
     }
 

@@ -55,7 +55,9 @@ fn slots_of(runtime: &Runtime, owner: MethodTable) -> Option<Vec<(String, u64)>>
     let mut slots = Vec::new();
     for field in own.iter().filter(|field| holds_object(field)) {
         let slot = runtime.static_address(owner, &field.name).ok()?;
-        if let Some(slot) = slot.or_else(|| Some(generic_statics_on_8(runtime, owner)?.wrapping_add(field.offset.into()))) {
+        if let Some(slot) =
+            slot.or_else(|| Some(generic_statics_on_8(runtime, owner)?.wrapping_add(field.offset.into())))
+        {
             let owner = names::from_runtime(&runtime.type_name(owner).ok()?);
             slots.push((format!("{owner}.{}", member_name(&field.name)), slot));
         }

@@ -101,7 +101,8 @@ struct Tasks<'a> {
 pub fn await_chains(runtime: &Runtime, live: &LiveHeap) -> Vec<AwaitChain> {
     let roles = live.layouts.all.iter().map(|layout| Roles::of(runtime, layout.method_table)).collect();
     let tasks = Tasks { runtime, live, roles };
-    let methods: FxHashMap<Position, AsyncMethod> = live.positions().filter_map(|it| Some((it, tasks.method(it)?))).collect();
+    let methods: FxHashMap<Position, AsyncMethod> =
+        live.positions().filter_map(|it| Some((it, tasks.method(it)?))).collect();
     let callers: FxHashMap<Position, Vec<Position>> =
         methods.keys().map(|&method| (method, tasks.waiters(method, &methods))).collect();
     let mut awaited = FxHashMap::default();
@@ -167,8 +168,10 @@ impl Tasks<'_> {
             // A box that is back in its pool has nothing to continue.
             None => !self.links(object).is_empty(),
         };
-        let state_offset = ["<>1__state", "$State"].iter().find_map(|name| self.runtime.field_offset(machine, name).ok());
-        let state = state_offset.and_then(|at| self.bytes_at(holder, offset + at)).map_or(RUNNING, |state| state as i32);
+        let state_offset =
+            ["<>1__state", "$State"].iter().find_map(|name| self.runtime.field_offset(machine, name).ok());
+        let state =
+            state_offset.and_then(|at| self.bytes_at(holder, offset + at)).map_or(RUNNING, |state| state as i32);
         if !is_pending || state < RUNNING {
             return None;
         }

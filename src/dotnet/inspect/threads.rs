@@ -51,8 +51,12 @@ impl ThreadList {
         let memory = runtime.memory().clone();
         let store = runtime.u64(variable(runtime, "ThreadStore", THREAD_STORE_SLOT_8)?)?;
         if runtime.version().major == 8 {
-            let list_at = |offset| {
-                ThreadList { memory: memory.clone(), first_link: store.wrapping_add(offset), link: 232, tid: 424, statics: None }
+            let list_at = |offset| ThreadList {
+                memory: memory.clone(),
+                first_link: store.wrapping_add(offset),
+                link: 232,
+                tid: 424,
+                statics: None,
             };
             let mut lists = FIRST_LINK_PLACES_8.step_by(8).map(list_at);
             return lists.find(|list| list.read().is_ok()).ok_or(ReadError::Invalid("list of threads"));
@@ -78,7 +82,8 @@ impl ThreadList {
             threads.push(Thread { address, own_tid: self.memory.u32(address.wrapping_add(self.tid))? });
             link = self.memory.u64(link)?;
         }
-        let is_plausible = threads.iter().any(|it| it.own_tid != 0) && threads.iter().all(|it| it.own_tid <= MAX_TID || it.own_tid == NO_TID);
+        let is_plausible = threads.iter().any(|it| it.own_tid != 0)
+            && threads.iter().all(|it| it.own_tid <= MAX_TID || it.own_tid == NO_TID);
         if is_plausible { Ok(threads) } else { Err(ReadError::Invalid("list of threads")) }
     }
 

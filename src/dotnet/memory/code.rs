@@ -62,11 +62,6 @@ impl Runtime {
         })
     }
 
-    /// Whether other code may come to lie at the address, once there has been some.
-    pub fn can_be_freed(&self, address: u64) -> Result<bool> {
-        Ok(self.section_at(address)?.is_none_or(|section| section.can_be_freed))
-    }
-
     /// Every code heap, by address.
     pub fn code_heaps(&self) -> Result<Vec<CodeHeap>> {
         Ok(self.sections()?.iter().filter_map(|section| self.code_heap(section).ok()).collect())

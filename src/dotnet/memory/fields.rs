@@ -10,7 +10,7 @@ use super::tables::lock_shifts;
 
 const WHAT: &str = "list of fields";
 const MAX_ANCESTORS: usize = 256;
-const MAX_STRING_UNITS: u32 = 1 << 20;
+
 /// An object's fields follow its `MethodTable` pointer.
 const OBJECT_HEADER_BYTES: u64 = 8;
 
@@ -120,13 +120,5 @@ impl Runtime {
         };
         let mut blocks = lock_shifts().filter_map(|shift| self.u64(field.wrapping_add(shift.into())).ok());
         blocks.find(is_of_module).ok_or(ReadError::Invalid("record of statics"))
-    }
-
-    /// The text of a `System.String`, cut at a million characters.
-    pub fn string(&self, object: u64) -> Result<String> {
-        ensure(self.type_of(object)?.0 == self.variable("StringMethodTable")?, "string")?;
-        let len = self.u32_in(object, "String", "m_StringLength")?.min(MAX_STRING_UNITS);
-        let bytes = self.bytes(self.address_in(object, "String", "m_FirstChar")?, 2 * len as usize)?;
-        Ok(String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes))))
     }
 }

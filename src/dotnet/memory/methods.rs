@@ -21,6 +21,11 @@ impl Runtime {
         if code.can_be_freed {
             self.forget_collectible();
         }
+        self.jit_method_as_known(code)
+    }
+
+    /// Like `jit_method`, but trusts what has been read of collectible types since they were last forgotten.
+    pub(super) fn jit_method_as_known(&self, code: &CompiledMethod) -> Result<JitMethod> {
         let method = code.method;
         let owner = self.owner(method)?;
         let (module, _) = self.definition(owner)?;

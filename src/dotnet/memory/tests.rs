@@ -140,7 +140,8 @@ fn statics_and_fields_are_found_by_name() {
         // An entry's references come first: its key, then its value.
         let entries = runtime.u64(runtime.field_address(settings, "_entries").unwrap()).unwrap();
         let count = runtime.u32(runtime.field_address(settings, "_count").unwrap()).unwrap();
-        let key = |index: u32| runtime.string(runtime.u64(entries + 16 + 24 * u64::from(index)).unwrap()).unwrap();
+        let key =
+            |index: u32| runtime.wide_string(runtime.u64(entries + 16 + 24 * u64::from(index)).unwrap() + 12).unwrap();
         assert!((0..count).any(|index| key(index) == "TRUSTED_PLATFORM_ASSEMBLIES"));
     }
 }

@@ -8,8 +8,8 @@ use super::families::families;
 use super::processes::{PageProcess, processes, seconds};
 use super::tables::{PageFrame, Tables};
 use super::views::{View, Weights};
-use crate::analysis::{StackId, Trace};
 use crate::analysis::clock::Clock;
+use crate::analysis::{StackId, Trace};
 use crate::export::profile::{Entry, Measure};
 use crate::model::printable;
 

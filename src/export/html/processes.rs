@@ -100,7 +100,8 @@ fn paused_by_slice(trace: &Trace, pauses: &[Range<u64>]) -> Vec<(u64, f64)> {
 fn thinned(points: &[(u64, f64)]) -> Vec<(f64, f64)> {
     let by_value = |a: &&(u64, f64), b: &&(u64, f64)| a.1.total_cmp(&b.1);
     let runs = points.chunks(points.len().div_ceil(MAX_POINTS / 2).max(1));
-    let mut kept: Vec<_> = runs.flat_map(|run| [run.iter().min_by(by_value), run.iter().max_by(by_value)]).flatten().collect();
+    let mut kept: Vec<_> =
+        runs.flat_map(|run| [run.iter().min_by(by_value), run.iter().max_by(by_value)]).flatten().collect();
     kept.sort_by_key(|point| point.0);
     kept.dedup();
     kept.into_iter().map(|&(time, value)| (seconds(time), value)).collect()

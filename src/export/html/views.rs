@@ -110,12 +110,15 @@ impl Weights<'_> {
             let weight = bars.entry((processes[entry.site.process as usize], entry.site.slice, colour)).or_default();
             *weight = weight.saturating_add(entry.weight);
         }
-        let flat = bars.into_iter().flat_map(|((process, slice, colour), weight)| [process as u64, slice.into(), colour as u64, weight]);
+        let flat = bars
+            .into_iter()
+            .flat_map(|((process, slice, colour), weight)| [process as u64, slice.into(), colour as u64, weight]);
         flat.collect()
     }
 
     fn cells(&self) -> Vec<u64> {
-        let mut cells: Vec<_> = self.entries.iter().map(|it| ((self.stack_of(it).0, it.site.slice), it.weight)).collect();
+        let mut cells: Vec<_> =
+            self.entries.iter().map(|it| ((self.stack_of(it).0, it.site.slice), it.weight)).collect();
         cells.sort_unstable();
         let mut triples = Vec::new();
         let mut previous = 0;

@@ -6,8 +6,6 @@ use std::ops::Range;
 
 use super::rule::{FrameRule, Register, ReturnAddress, RuntimeFunction, SAVED_REGISTERS};
 
-pub const NAME: &str = "arm64";
-
 pub const FP: Register = Register(29);
 pub const LR: Register = Register(30);
 pub const SP: Register = Register(31);

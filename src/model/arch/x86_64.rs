@@ -6,8 +6,6 @@ use std::ops::Range;
 
 use super::rule::{FrameRule, Register, ReturnAddress, RuntimeFunction, SAVED_REGISTERS};
 
-pub const NAME: &str = "x86-64";
-
 pub const FP: Register = Register(6);
 pub const SP: Register = Register(7);
 pub const IP: Register = Register(16);

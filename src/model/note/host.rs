@@ -10,8 +10,10 @@ use crate::model::text::{describe_size, grouped};
 /// A note about the kernel, the disk or a launched command.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
 pub enum HostNote {
-    #[error("{0}")]
-    Text(String),
+    #[error("{0}. perf copies the stacks instead: that costs more, and cuts them at {1} KiB")]
+    NoBpf(String, u32),
+    #[error("locked memory is short, so sample buffers were shrunk to {0} KiB a CPU; raise `ulimit -l`")]
+    BuffersShrunk(usize),
     #[error("waits are not recorded, as they need the BPF sampler; `ucollect check` says why it does not load")]
     NoWaits,
     #[error("some long waits have no stack: {0}")]
@@ -38,8 +40,8 @@ pub enum HostNote {
     FileSystemHangs(String),
     #[error("ucollect has {} under its own memory limit, so its queues are shorter than usual", describe_size(*.0))]
     LittleMemory(u64),
-    #[error("{} was deleted during the recording, and was written again as {}", .deleted.display(), .copy.display())]
-    TraceRestored { deleted: PathBuf, copy: PathBuf },
+    #[error("{} was deleted during the recording, and has been written again", .0.display())]
+    TraceRestored(PathBuf),
     #[error("{} was moved to {} during the recording", .from.display(), .to.display())]
     TraceMoved { from: PathBuf, to: PathBuf },
     #[error(

@@ -11,6 +11,6 @@ pub enum NamesNote {
     KernelHidden,
     #[error("frames in {path} may lack names or callers: {problem}")]
     BadBinary { path: Arc<str>, problem: String },
-    #[error("{0}")]
-    Text(String),
+    #[error("methods of {path} have no source lines: {problem}")]
+    NoLines { path: Arc<str>, problem: String },
 }

@@ -60,6 +60,8 @@ pub enum RuntimeProblem {
     FollowedInPart,
     #[error("--rundown true asks although {0}; press Ctrl+C now to spare it")]
     RiskyRundown(RundownRisk),
+    #[error("its method names come from events, as {0}")]
+    MemoryUnreadable(String),
     #[error("method names or events are missing, for other reasons")]
     Other,
 }

@@ -45,8 +45,11 @@ pub fn conform(fields: &[Field], payload: &[u8]) -> Option<Vec<u8>> {
     }
     let small_numbers = fields.iter().filter(|field| is_small_number(&field.kind)).count().min(MAX_SMALL_NUMBERS);
     let self_describing = Reading { has_narrow_bools: true, ..Reading::default() };
-    let from_manifest = (0..1 << small_numbers)
-        .map(|wide_numbers| Reading { has_wide_byte_counts: true, wide_numbers, ..Reading::default() });
+    let from_manifest = (0..1 << small_numbers).map(|wide_numbers| Reading {
+        has_wide_byte_counts: true,
+        wide_numbers,
+        ..Reading::default()
+    });
     [self_describing].into_iter().chain(from_manifest).find_map(|reading| rewrite(fields, payload, reading))
 }
 

@@ -62,6 +62,11 @@ impl<F: Storage> TraceFile<F> {
         written
     }
 
+    /// Goes on in an exact copy of the file.
+    pub fn continue_in(&mut self, copy: F) {
+        self.file = copy;
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }

@@ -212,7 +212,9 @@ impl Encoder {
 
     /// Whether the tables that readers keep in memory have grown enough for a sequence point.
     pub fn wants_sequence_point(&self, spare_threads: usize) -> bool {
-        self.sequences.len() > 4096 + spare_threads || self.labels.defined > 32_768 || self.stack_bytes > MAX_STACK_BYTES
+        self.sequences.len() > 4096 + spare_threads
+            || self.labels.defined > 32_768
+            || self.stack_bytes > MAX_STACK_BYTES
     }
 
     /// How many there have been.

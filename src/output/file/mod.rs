@@ -72,13 +72,18 @@ pub struct FileOutput<S> {
 impl<S: Sink> FileOutput<S> {
     /// Begins the first file.
     pub fn begin(options: FileOptions, sink: S) -> FileOutput<S> {
+        FileOutput::begin_after(Counts::default(), options, sink)
+    }
+
+    /// Begins a file that stands alone, with counts that go on from those of earlier files.
+    pub fn begin_after(counts: Counts, options: FileOptions, sink: S) -> FileOutput<S> {
         let mut output = FileOutput {
             sink,
             period_ms: ((options.period_ns + 500_000) / 1_000_000).max(1),
             file: OpenFile::new(&header(&options, options.start), options.start, 0),
             options,
             files: 1,
-            counts: Counts::default(),
+            counts,
             count_rows: CountRows::default(),
             next_rotation: None,
             next_flush: Timestamp(0),
@@ -88,6 +93,7 @@ impl<S: Sink> FileOutput<S> {
             is_full: false,
             is_ending: false,
         };
+        output.count_rows.begin_file(&output.counts);
         output.commit(&[], None);
         output.plan_next_flush(output.options.start);
         output

@@ -127,7 +127,8 @@ impl Placer<'_> {
             image.range.start
         };
         let range = start..start + size.min(MAX_SIZE);
-        let mapping = self.trace.write_mapping(self.thread, range, image.offset, &image.path, image.identity.as_deref());
+        let mapping =
+            self.trace.write_mapping(self.thread, range, image.offset, &image.path, image.identity.as_deref());
         let placed = Placed { mapping, shift: start.wrapping_sub(image.range.start) };
         images.insert(image.clone(), placed);
         placed

@@ -22,7 +22,8 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn start(options: PushOptions) -> io::Result<Delivery> {
-        let outboxes = options.servers.iter().map(|_| Outbox::start(options.headers.clone())).collect::<Result<_, _>>()?;
+        let outboxes =
+            options.servers.iter().map(|_| Outbox::start(options.headers.clone())).collect::<Result<_, _>>()?;
         Ok(Delivery { options: Arc::new(options), outboxes })
     }
 

@@ -22,11 +22,11 @@ impl Identity {
         Identity {
             pid: process.pid,
             name: process.name.clone(),
-            declared_service: process.declared_service.clone(),
+            declared_service: process.service_name.clone(),
             entry_assembly: process.entry_assembly.clone(),
             cgroup: process.cgroup.clone(),
             container: process.container.clone(),
-            own_host_name: process.own_host_name.clone(),
+            own_host_name: process.host_name.clone(),
         }
     }
 
@@ -65,7 +65,12 @@ mod tests {
     use super::*;
 
     fn in_cgroup(cgroup: &str) -> Identity {
-        Identity { name: "dotnet".into(), cgroup: cgroup.into(), own_host_name: "shop-7d9".into(), ..Identity::default() }
+        Identity {
+            name: "dotnet".into(),
+            cgroup: cgroup.into(),
+            own_host_name: "shop-7d9".into(),
+            ..Identity::default()
+        }
     }
 
     #[test]

@@ -73,7 +73,8 @@ impl PendingSums {
                     continue;
                 }
                 let mut location = |frame| interval.location(location_of(trie.frame(frame)));
-                let frames = trie.frames_of(stack).map(|frame| *locations.entry(frame).or_insert_with(|| location(frame)));
+                let frames =
+                    trie.frames_of(stack).map(|frame| *locations.entry(frame).or_insert_with(|| location(frame)));
                 let frames = frames.collect();
                 interval.add(key, || Identity::of(&process.facts), measure, frames, sum.value);
             }

@@ -14,7 +14,8 @@ use super::subject::Subject;
 use crate::binary::core_file::{CoreMemory, CoreThread, FileMapping};
 use crate::dotnet::inspect::ThreadRoots;
 use crate::dotnet::memory::{Code, Module, Runtime};
-use crate::model::{FileOffset, Memory, Pid, Registers, Tid, Timestamp, code_address};
+use crate::model::arch::code_address;
+use crate::model::{FileOffset, Memory, Pid, Registers, Tid, Timestamp};
 use crate::process::{FileId, MappedFile, Mapping, MappingKind, ProcessInfo};
 use crate::record::{RawStack, Record, RecordKind, RuntimeChange, Sample, SampleCause, UserStack};
 use crate::session::OutputPlan;
@@ -38,8 +39,10 @@ pub fn write_core_stacks(subject: &Subject, core: &Arc<CoreMemory>, output: Outp
     let mut facts = vec![RecordKind::Found, RecordKind::Described(Box::new(info))];
     facts.extend(mappings(core, &addresses).into_iter().map(|mapping| RecordKind::Mapped(Box::new(mapping))));
     if let Ok(runtime) = subject.runtime() {
-        let in_code = |address: &u64| core.layout.segments_from(*address).first().is_some_and(|it| it.range.contains(address));
-        let changes = runtime.with_cached_pages(|| compiled_methods(&runtime, addresses.iter().copied().filter(in_code)));
+        let in_code =
+            |address: &u64| core.layout.segments_from(*address).first().is_some_and(|it| it.range.contains(address));
+        let changes =
+            runtime.with_cached_pages(|| compiled_methods(&runtime, addresses.iter().copied().filter(in_code)));
         facts.extend(changes.into_iter().map(RecordKind::Runtime));
     }
     let mut records: Vec<_> = facts.into_iter().map(|kind| Record::about(pid, START, kind)).collect();
@@ -84,7 +87,8 @@ fn mappings(core: &Arc<CoreMemory>, addresses: &BTreeSet<u64>) -> Vec<Mapping> {
     };
     let mut mappings = Vec::new();
     let mut files = BTreeMap::new();
-    for part in core.layout.files.iter().filter(is_file).filter(|it| addresses.range(it.range.clone()).next().is_some()) {
+    for part in core.layout.files.iter().filter(is_file).filter(|it| addresses.range(it.range.clone()).next().is_some())
+    {
         let file = files.entry(&part.path).or_insert_with(|| mapped_file(core, &part.path)).clone();
         let offset = FileOffset(part.offset);
         mappings.push(Mapping { offset, file, ..mapping(&part.range, MappingKind::File, part.path.clone()) });
@@ -131,7 +135,8 @@ fn compiled_methods(runtime: &Runtime, addresses: impl Iterator<Item = u64>) -> 
         }
     }
     let modules: BTreeSet<u64> = methods.values().flatten().map(|method| method.module_id).collect();
-    let loaded = |id| Some(RuntimeChange::ModuleLoaded { id, assembly: id, path: runtime.module_path(Module(id)).ok()? });
+    let loaded =
+        |id| Some(RuntimeChange::ModuleLoaded { id, assembly: id, path: runtime.module_path(Module(id)).ok()? });
     let mut changes: Vec<_> = modules.into_iter().filter_map(loaded).collect();
     changes.extend(methods.into_values().flatten().map(|method| RuntimeChange::MethodLoaded(Box::new(method))));
     changes.push(RuntimeChange::Attached);

@@ -52,7 +52,13 @@ pub struct SavedDump {
     pub pause: Duration,
 }
 
-pub fn dump(pid: Pid, kind: DumpKind, plan: OutputPlan, signals: &StopSignals, progress: &mut dyn Progress) -> anyhow::Result<SavedDump> {
+pub fn dump(
+    pid: Pid,
+    kind: DumpKind,
+    plan: OutputPlan,
+    signals: &StopSignals,
+    progress: &mut dyn Progress,
+) -> anyhow::Result<SavedDump> {
     let subject = Subject::Process(pid);
     check_is_dotnet(pid)?;
     let output = Output::prepare(plan, &subject, "core")?;
@@ -68,9 +74,11 @@ pub fn dump(pid: Pid, kind: DumpKind, plan: OutputPlan, signals: &StopSignals, p
     announce(pid, size, &staging, progress);
 
     let began = Instant::now();
-    have_written(client, kind, &mut staging, signals, progress).map_err(|error| anyhow!("no dump of {subject}: {error}"))?;
+    have_written(client, kind, &mut staging, signals, progress)
+        .map_err(|error| anyhow!("no dump of {subject}: {error}"))?;
     let pause = began.elapsed();
-    CoreLayout::read(&staging.file).map_err(|error| anyhow!("the runtime of {subject} wrote no usable dump: {error}"))?;
+    CoreLayout::read(&staging.file)
+        .map_err(|error| anyhow!("the runtime of {subject} wrote no usable dump: {error}"))?;
     let (path, file_bytes) = output.write(|file| {
         copy_sparsely(&staging.file, file, signals, progress)?;
         if kind == DumpKind::Heap {
@@ -91,7 +99,8 @@ fn expected_size(pid: Pid, kind: DumpKind) -> u64 {
         DumpKind::Heap => MMPermissions::WRITE | MMPermissions::EXECUTE,
         DumpKind::Full => MMPermissions::READ,
     };
-    let maps = Process::new(pid.0.cast_signed()).and_then(|process| process.maps()).map(|maps| maps.0).unwrap_or_default();
+    let maps =
+        Process::new(pid.0.cast_signed()).and_then(|process| process.maps()).map(|maps| maps.0).unwrap_or_default();
     maps.iter().filter(|map| map.perms.intersects(wanted)).map(|map| map.address.1 - map.address.0).sum()
 }
 

@@ -96,12 +96,16 @@ fn take(subject: &Subject, source: HeapSource, progress: &mut dyn Progress) -> a
     };
     let pid = match subject {
         Subject::Process(_) if source == HeapSource::Memory => {
-            bail!("cannot read the heap of {subject}: {reason}\nfix: pass --source events, which costs it a full collection")
+            bail!(
+                "cannot read the heap of {subject}: {reason}\nfix: pass --source events, which costs it a full collection"
+            )
         }
         Subject::Process(pid) => *pid,
         Subject::Core { .. } => match subject.missed_files() {
             Some(missed) => bail!("cannot read the heap of {subject}: {missed}"),
-            None => bail!("cannot read the heap of {subject}: {reason}\nfix: take a dump of .NET 8 or 10, with --type heap"),
+            None => {
+                bail!("cannot read the heap of {subject}: {reason}\nfix: take a dump of .NET 8 or 10, with --type heap")
+            }
         },
     };
     if source == HeapSource::Auto {

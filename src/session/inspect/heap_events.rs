@@ -22,7 +22,8 @@ const LARGEST_BUFFER: u64 = 4000 * MIB;
 /// Also returns each object's address, and how long the collection took.
 pub fn graph_from_events(pid: Pid, progress: &mut dyn Progress) -> anyhow::Result<(Graph, Vec<u64>, Duration)> {
     let subject = Subject::Process(pid);
-    let cannot = |reason: &dyn std::fmt::Display, fix: &str| anyhow!("cannot ask {subject} for its heap: {reason}\nfix: {fix}");
+    let cannot =
+        |reason: &dyn std::fmt::Display, fix: &str| anyhow!("cannot ask {subject} for its heap: {reason}\nfix: {fix}");
     let (client, _) = connect(pid).map_err(|error| cannot(&error, "`ucollect ps` shows which runtimes answer"))?;
     // Nothing is sent until the collection is over, so the target holds every event at once.
     let buffer = (FreeMemory::of(pid).bytes() / 2).min(LARGEST_BUFFER);

@@ -121,7 +121,13 @@ fn heap_bytes(capturer: &Capturer, limits: Limits) -> Result<u64, CaptureError> 
 }
 
 /// Returns the longest pause. One that finds a collection under way ends at once, and is tried again.
-fn copy_from_process(pid: Pid, runtime: &Runtime, capturer: &Capturer, capture: &mut Capture, limits: Limits) -> Result<Duration, HeapError> {
+fn copy_from_process(
+    pid: Pid,
+    runtime: &Runtime,
+    capturer: &Capturer,
+    capture: &mut Capture,
+    limits: Limits,
+) -> Result<Duration, HeapError> {
     let direct = DirectMemory(pid);
     let is_direct = runtime.dac_slots().first().is_some_and(|&address| direct.can_read(address));
     let memory: &(dyn Memory + Sync) = if is_direct { &direct } else { &**runtime.memory() };

@@ -1,6 +1,5 @@
 //! One look at a process or a core file: its heap, its stacks with a verdict on them, or a dump.
 
-mod attachment;
 mod connect;
 mod core_stacks;
 mod dump;
@@ -13,10 +12,9 @@ mod staging;
 mod subject;
 mod verdict;
 
-pub use attachment::{Attachment, save};
 pub use dump::{DumpKind, dump};
 pub use heap::{HeapSource, save_heap};
 pub use output::Output;
 pub use stacks::{StackOptions, Warnings, read_stacks};
 pub use subject::{Progress, Subject};
-pub use verdict::{AsyncChain, AsyncChains, Link, StarvedPool, Verdict, verdict};
+pub use verdict::{AsyncChain, AsyncChains, Link, Verdict, verdict};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufReader, Seek};
-use std::path::Path;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +15,11 @@ use super::subject::{Progress, Subject};
 use crate::analysis::{self, ThreadGroup, thread_groups};
 use crate::dotnet::Selection;
 use crate::model::Pid;
-use crate::pipeline::Gauges;
 use crate::session::destination::OutputPlan;
-use crate::session::recording::{Observer, RecordingOptions, record};
-use crate::source::runtime::{Rundown, Transport};
+use crate::session::observer::Observer;
+use crate::session::options::RecordingOptions;
+use crate::session::recording::record;
+use crate::source::runtime::Rundown;
 use crate::source::sampler::SamplerKind;
 use crate::source::tracker::Targets;
 
@@ -28,7 +29,7 @@ const LOOK: Duration = Duration::from_millis(100);
 /// How stacks are taken and named.
 pub struct StackOptions {
     pub rundown: Rundown,
-    pub frequency: u32,
+
     pub is_raw: bool,
 }
 
@@ -39,12 +40,6 @@ impl Observer for Warnings<'_> {
     fn warn(&mut self, text: &str) {
         self.0.say(&format!("warning: {text}"));
     }
-
-    fn started(&mut self, _: &Path, _: usize, _: usize) {}
-
-    fn progress(&mut self, _: Duration, _: &Gauges) {}
-
-    fn stopping(&mut self) {}
 }
 
 /// Returns the process's name, and its threads grouped by stack.
@@ -75,26 +70,18 @@ pub fn read_stacks(
 }
 
 fn watch(pid: Pid, options: &StackOptions, output: OutputPlan, progress: &mut dyn Progress) -> anyhow::Result<()> {
+    let targets = Targets { pids: vec![pid], ..Targets::default() };
+    let selection = Selection { cpu_sampling: true, thread_time: true, ..Selection::default() };
     let plan = RecordingOptions {
-        targets: Targets { pids: vec![pid], ..Targets::default() },
-        selection: Selection { cpu_sampling: true, thread_time: true, providers: Vec::new() },
-        tracepoints: Vec::new(),
         sampler: SamplerKind::Bpf,
-        transport: Transport::Socket,
-        frequency: options.frequency,
-        buffer_bytes: None,
         rundown: options.rundown,
-        symbol_dirs: Vec::new(),
-        with_inlines: false,
         duration: Some(LOOK),
-        max_size: None,
-        rotate: None,
-        output,
-        options_text: String::new(),
+        is_glance: true,
+        ..RecordingOptions::new(targets, selection, output)
     };
     let mut summary = record(plan, None, &mut Warnings(progress))?;
     summary.failure.take().map_or(Ok(()), Err)?;
-    for note in &summary.tally.notes {
+    for note in &summary.totals.notes {
         progress.say(&format!("note: {note}"));
     }
     Ok(())

@@ -33,7 +33,8 @@ pub struct Staging {
 impl Staging {
     /// Takes the first of the target's temporary folders that can hold `size` bytes without harm.
     pub fn create(pid: Pid, size: u64) -> anyhow::Result<Staging> {
-        let root = Root::of(pid).map_err(|error| anyhow!("cannot reach the files of process {pid}: {error}\nfix: use sudo"))?;
+        let root = Root::of(pid)
+            .map_err(|error| anyhow!("cannot reach the files of process {pid}: {error}\nfix: use sudo"))?;
         let mut folders = vec![temporary_folder(pid), "/tmp".into(), "/var/tmp".into()];
         folders.dedup();
         let mut reasons = Vec::new();
@@ -60,7 +61,10 @@ impl Staging {
         let is_in_memory = fstatfs(&folder)?.filesystem_type() == TMPFS_MAGIC;
         let memory = FreeMemory::of(pid).bytes();
         if is_in_memory && memory < size {
-            bail!("it is in memory, and counts against the process's memory limit, with {} left", describe_size(memory));
+            bail!(
+                "it is in memory, and counts against the process's memory limit, with {} left",
+                describe_size(memory)
+            );
         }
         let name = format!("ucollect-{}-{}.core", std::process::id(), jiff::Timestamp::now().as_nanosecond());
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;

@@ -41,15 +41,19 @@ impl Subject {
     /// The files that the process had mapped are looked for under `root`.
     pub fn core(path: &Path, root: &Path) -> anyhow::Result<Subject> {
         let shown = path.display();
-        let metadata = path.metadata().map_err(|error| anyhow!("cannot open {shown}: {error}\nfix: name a core file"))?;
+        let metadata =
+            path.metadata().map_err(|error| anyhow!("cannot open {shown}: {error}\nfix: name a core file"))?;
         ensure!(metadata.is_file(), "{shown} is not a regular file\nfix: save the core to one, and name that");
-        let file = File::open(path).map_err(|error| anyhow!("cannot open {shown}: {error}\nfix: use sudo, or chown it"))?;
+        let file =
+            File::open(path).map_err(|error| anyhow!("cannot open {shown}: {error}\nfix: use sudo, or chown it"))?;
         let layout = CoreLayout::read(&file).map_err(|error| {
             let fix = match error {
                 CoreError::Foreign(_) => "name a file from `ucollect dump`, dotnet-dump or the kernel",
                 CoreError::Compressed(_) => "unpack it first; for systemd's, run `coredumpctl dump PID -o FILE`",
                 CoreError::OtherMachine => "read it with the ucollect that is built for that CPU",
-                CoreError::Cut { .. } | CoreError::Damaged(_) => "copy it again, or check `ulimit -c` and the free space",
+                CoreError::Cut { .. } | CoreError::Damaged(_) => {
+                    "copy it again, or check `ulimit -c` and the free space"
+                }
             };
             anyhow!("cannot read {shown}: {error}\nfix: {fix}")
         })?;

@@ -93,7 +93,13 @@ pub struct AsyncFrame {
     pub is_own: bool,
 }
 
-pub fn verdict(subject: &Subject, groups: &[ThreadGroup], chains: AsyncChains, is_raw: bool, progress: &mut dyn Progress) -> Verdict {
+pub fn verdict(
+    subject: &Subject,
+    groups: &[ThreadGroup],
+    chains: AsyncChains,
+    is_raw: bool,
+    progress: &mut dyn Progress,
+) -> Verdict {
     let mut verdict = Verdict::default();
     match subject.runtime() {
         Err(OpenError::NoRuntime) => {}
@@ -148,7 +154,14 @@ impl Verdict {
         self.deadlocks = cycles.iter().map(|cycle| Deadlock { cycle: cycle.iter().map(link).collect() }).collect();
     }
 
-    fn add_chains(&mut self, subject: &Subject, runtime: &Runtime, choice: AsyncChains, is_raw: bool, progress: &mut dyn Progress) {
+    fn add_chains(
+        &mut self,
+        subject: &Subject,
+        runtime: &Runtime,
+        choice: AsyncChains,
+        is_raw: bool,
+        progress: &mut dyn Progress,
+    ) {
         let limits = match choice {
             AsyncChains::Auto => AUTOMATIC,
             AsyncChains::True => Limits::GENEROUS,
@@ -209,7 +222,8 @@ fn starved_pool(subject: &Subject, runtime: &Runtime, groups: &[ThreadGroup]) ->
     }
     let blocked_workers: usize = blocked.values().sum();
     let workers: usize = workers.iter().map(|group| group.threads.len()).sum();
-    let (method, _) = blocked.into_iter().max_by_key(|&(_, count)| count).filter(|_| 4 * blocked_workers >= 3 * workers)?;
+    let (method, _) =
+        blocked.into_iter().max_by_key(|&(_, count)| count).filter(|_| 4 * blocked_workers >= 3 * workers)?;
     let mut queue = inspect::queue_length(runtime).ok()?;
     if matches!(subject, Subject::Process(_)) {
         std::thread::sleep(TIME_BETWEEN_READINGS);

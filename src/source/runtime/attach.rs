@@ -1,20 +1,21 @@
 //! One process's sessions, from finding its socket to stopping them.
 //!
-//! Names have a session of their own, so that a flood of events cannot push them out. It starts
-//! before the rundown, so that no method falls between the two.
+//! The code that is there already is named from memory, or else by a rundown. New code has a session of its own, so
+//! that a flood of events cannot push its names out. It starts before the rundown, so that no method falls between.
 
 use std::time::Duration;
 
 use super::command::{RuntimeCommand, StopReason};
 use super::free_memory::FreeMemory;
 use super::link::Link;
+use super::memory_names::{self, MemoryNames};
 use super::options::Rundown;
 use super::sessions::Sessions;
 use super::shared::Shared;
 use super::{rundown, survey};
 use crate::dotnet::ipc::IpcError;
 use crate::dotnet::{Client, Endpoint, Unreachable};
-use crate::model::{Cause, Missing};
+use crate::model::{Cause, Missing, RuntimeProblem};
 use crate::record::RuntimeChange;
 
 /// How long a socket that is not there is looked for.
@@ -22,12 +23,22 @@ const LONGEST_SEARCH: Duration = Duration::from_secs(30);
 /// A process that ends this soon after a failure was only starting or exiting, which is not worth a note.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// How often the memory of a runtime that is starting is tried.
+const MEMORY_RETRY: Duration = Duration::from_millis(50);
+
 pub fn run(shared: &Shared, link: &Link) {
     link.set_name(&survey::process_name(link.pid));
-    let mut attachment = Attachment { shared, link, has_memory_names: false };
-    attachment.read_names_from_memory();
-    if let Some(client) = attachment.reach() {
+    let mut attachment = Attachment { shared, link, memory: MemoryNames::Starting, is_announced: false };
+    attachment.read_memory();
+    if attachment.needs_sessions()
+        && let Some(client) = attachment.reach()
+    {
         attachment.record(&client);
+    }
+    link.release();
+    while attachment.is_starting() && link.stop_reason().is_none() {
+        link.pause(attachment.memory_retry());
+        attachment.read_memory();
     }
     settle(shared, link);
 }
@@ -44,28 +55,53 @@ pub fn settle(shared: &Shared, link: &Link) {
 struct Attachment<'a> {
     shared: &'a Shared,
     link: &'a Link,
-    /// Whether methods are named from the runtime's memory, so that it need not list them.
-    has_memory_names: bool,
+    memory: MemoryNames,
+    /// The session for names began before the runtime had compiled anything.
+    is_announced: bool,
 }
 
 impl Attachment<'_> {
-    /// Tried before the socket is looked for, and again once that answers, as a runtime that is starting is unreadable.
-    fn read_names_from_memory(&mut self) {}
+    fn is_starting(&self) -> bool {
+        self.memory == MemoryNames::Starting
+    }
+
+    /// Some runtimes wait at start-up for ever.
+    fn memory_retry(&self) -> Duration {
+        MEMORY_RETRY.max(self.link.age() / 4)
+    }
+
+    fn read_memory(&mut self) {
+        if !self.is_starting() {
+            return;
+        }
+        self.memory = memory_names::open(self.shared, self.link, self.is_announced);
+        if let MemoryNames::Read(version) = &self.memory
+            && !self.link.has_answered()
+        {
+            let entry_assembly = self.link.label().name;
+            self.shared.post(self.link.pid, RuntimeChange::Identified { entry_assembly, version: version.clone() });
+        }
+    }
+
+    fn needs_sessions(&self) -> bool {
+        let options = &self.shared.options;
+        options.follows_new_code || options.rundown == Rundown::Always || self.without_sessions().is_some()
+    }
 
     /// What is lost if the process gives no session.
     fn without_sessions(&self) -> Option<Missing> {
-        if !self.has_memory_names {
+        if matches!(self.memory, MemoryNames::Unreadable(_)) {
             return Some(Missing::NamesAndEvents);
         }
         (!self.shared.router.providers().is_empty()).then_some(Missing::Events)
     }
 
-    fn reach(&self) -> Option<Client> {
-        let missing = self.without_sessions();
+    fn reach(&mut self) -> Option<Client> {
         let mut pause = Duration::from_millis(2);
         let found = loop {
             // A runtime opens its socket before it lets itself be held, so then one more look is enough.
             let is_last_look = self.link.is_held() || self.link.age() > LONGEST_SEARCH;
+            let missing = self.without_sessions();
             match Endpoint::find(self.link.pid) {
                 Ok(found) => break found,
                 Err(Unreachable::Gone) => return None,
@@ -73,6 +109,7 @@ impl Attachment<'_> {
                     if !is_last_look =>
                 {
                     self.link.pause(pause);
+                    self.read_memory();
                     pause = (pause * 3 / 2).min(Duration::from_secs(1));
                     if self.link.stop_reason().is_some() {
                         if self.link.age() > GRACE {
@@ -91,33 +128,32 @@ impl Attachment<'_> {
                 }
             }
         };
-        Client::greet(found, self.link.hangup.clone()).map_err(|error| self.fail(missing, error)).ok()
+        Client::greet(found, self.link.hangup.clone()).map_err(|error| self.fail(self.without_sessions(), error)).ok()
     }
 
     fn record(&mut self, client: &Client) {
         self.link.heard();
         self.identify(client);
         self.link.thread_ids.prepare();
-        if !self.has_memory_names {
-            self.read_names_from_memory();
-        }
+
         let Some(buffers) = FreeMemory::of(self.link.pid).for_live_sessions() else {
             return self.note(self.without_sessions(), Cause::NoRoomForSession);
         };
-        std::thread::scope(|scope| self.serve(client, Sessions::new(client, buffers, self.shared, self.link, scope)));
+        let Attachment { shared, link, .. } = *self;
+        std::thread::scope(|scope| self.serve(client, Sessions::new(client, buffers, shared, link, scope)));
     }
 
-    fn serve(&self, client: &Client, mut sessions: Sessions<'_, '_>) {
+    fn serve(&mut self, client: &Client, mut sessions: Sessions<'_, '_>) {
         let is_starting = match sessions.start_names() {
             Ok(is_starting) => is_starting,
             Err(error) => return self.fail(self.without_sessions(), error),
         };
+        self.shared.post(self.link.pid, RuntimeChange::Announcing);
         sessions.start_events();
         self.link.release();
-
-        let has_earlier_code = !is_starting && !self.link.is_held();
-        let wants_rundown = self.shared.options.rundown == Rundown::Always || !self.has_memory_names;
-        if has_earlier_code && wants_rundown {
+        self.is_announced = is_starting || self.link.is_held();
+        self.name_earlier_code(client);
+        if !self.is_announced && self.shared.options.rundown == Rundown::Always {
             self.run_rundown(client);
         }
         settle(self.shared, self.link);
@@ -126,10 +162,25 @@ impl Attachment<'_> {
                 self.fail(Some(missing), error);
             }
             match self.link.next_command() {
-                RuntimeCommand::Rundown => self.run_rundown(client),
+                RuntimeCommand::ReadMemory => self.name_earlier_code(client),
                 RuntimeCommand::Stop(_) => return sessions.stop_all(),
                 command => sessions.obey(command),
             }
+        }
+    }
+
+    /// From memory, as soon as that can be read, or else by a rundown.
+    fn name_earlier_code(&mut self, client: &Client) {
+        self.read_memory();
+        match &self.memory {
+            MemoryNames::Starting => self.link.send_after(self.memory_retry(), RuntimeCommand::ReadMemory),
+            MemoryNames::Unreadable(reason) if !self.is_announced && self.shared.options.rundown != Rundown::Always => {
+                if let Some(reason) = reason.clone() {
+                    self.shared.totals.note(self.link, RuntimeProblem::MemoryUnreadable(reason));
+                }
+                self.run_rundown(client);
+            }
+            _ => {}
         }
     }
 

@@ -3,8 +3,8 @@
 /// An order for the thread that holds a process's sessions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RuntimeCommand {
-    /// Ask for the names of what was compiled before the attach, as far as `--rundown` allows.
-    Rundown,
+    /// Try again to read the memory of a runtime that was still starting.
+    ReadMemory,
     /// Read the Meters at the settings of the tool that has their session.
     JoinMeters,
     /// Ask for the EventCounters that were left to a Meter, unless that Meter has answered.

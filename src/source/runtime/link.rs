@@ -59,7 +59,15 @@ impl Link {
             is_held: false,
             when_live: Some(Vec::new()),
         });
-        Link { pid, hangup: Arc::default(), thread_ids: ThreadIds::new(pid), step_budget: Mutex::new(StepBudget::new(begun)), begun, state, changed: Condvar::new() }
+        Link {
+            pid,
+            hangup: Arc::default(),
+            thread_ids: ThreadIds::new(pid),
+            step_budget: Mutex::new(StepBudget::new(begun)),
+            begun,
+            state,
+            changed: Condvar::new(),
+        }
     }
 
     pub fn set_name(&self, name: &str) {
@@ -89,6 +97,11 @@ impl Link {
         let mut state = lock(&self.state);
         state.last_heard = Instant::now();
         state.has_answered = true;
+    }
+
+    /// The attach is slow for its own work, and not for the process's silence.
+    pub fn made_progress(&self) {
+        lock(&self.state).last_heard = Instant::now();
     }
 
     pub fn has_answered(&self) -> bool {
@@ -230,8 +243,8 @@ mod tests {
     fn commands_come_when_due_and_a_stop_overtakes_them() {
         let link = Link::new(Pid(1));
         link.send_after(Duration::from_secs(3600), RuntimeCommand::Follow);
-        link.send(RuntimeCommand::Rundown);
-        assert_eq!(link.next_command(), RuntimeCommand::Rundown);
+        link.send(RuntimeCommand::ReadMemory);
+        assert_eq!(link.next_command(), RuntimeCommand::ReadMemory);
         link.send(RuntimeCommand::JoinMeters);
         link.stop(StopReason::Executed);
         link.stop(StopReason::RecordingEnded);

@@ -61,5 +61,10 @@ impl MeterWatch {
 }
 
 fn repeated((schema, payload): &(Arc<EventSchema>, Vec<u8>)) -> Event {
-    Event { schema: schema.clone(), payload: payload.clone(), activity: Activity::default(), stack: RawStack::default() }
+    Event {
+        schema: schema.clone(),
+        payload: payload.clone(),
+        activity: Activity::default(),
+        stack: RawStack::default(),
+    }
 }

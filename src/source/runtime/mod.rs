@@ -8,6 +8,7 @@ mod command;
 pub mod counters;
 mod free_memory;
 mod link;
+mod memory_names;
 mod meters;
 mod options;
 mod resume_timer;

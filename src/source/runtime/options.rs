@@ -8,6 +8,8 @@ pub struct RuntimeOptions {
     pub selection: Selection,
     pub transport: Transport,
     pub rundown: Rundown,
+    /// Whether the code that comes and goes during the recording is worth a session, where memory can be read.
+    pub follows_new_code: bool,
     /// For each CPU.
     pub event_buffer_bytes: usize,
     /// The most that a target may hold of events that we have yet to read. By default it follows its free memory.

@@ -74,7 +74,10 @@ impl Router {
             }
             Err(error) => (Err(cause_of(&error)), None),
         };
-        Ok((Router { providers, general, requests, meters, spare_sources, insists, user_events, always_streamed }, ring_reader))
+        Ok((
+            Router { providers, general, requests, meters, spare_sources, insists, user_events, always_streamed },
+            ring_reader,
+        ))
     }
 
     pub fn providers(&self) -> &[Provider] {

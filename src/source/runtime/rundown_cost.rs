@@ -42,7 +42,8 @@ impl RundownCost {
         if self.bytes > free_bytes / 2 {
             return Some(RundownRisk::Memory { needed_mib: self.bytes.div_ceil(MIB), free_mib: free_bytes / MIB });
         }
-        (self.pause > LONGEST_SAFE_PAUSE).then(|| RundownRisk::Pause { seconds: self.pause.as_secs_f64().round() as u64 })
+        (self.pause > LONGEST_SAFE_PAUSE)
+            .then(|| RundownRisk::Pause { seconds: self.pause.as_secs_f64().round() as u64 })
     }
 }
 

@@ -161,7 +161,8 @@ mod tests {
     fn posted(totals: &AttachTotals) -> Vec<String> {
         let mut records = Vec::new();
         totals.inbox.collect(clock::now(), &mut records);
-        let note = |record: Record| if let RecordKind::Note(note) = record.body { Some(note.to_string()) } else { None };
+        let note =
+            |record: Record| if let RecordKind::Note(note) = record.body { Some(note.to_string()) } else { None };
         records.into_iter().filter_map(note).collect()
     }
 

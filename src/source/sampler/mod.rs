@@ -12,9 +12,9 @@ use anyhow::{Context, anyhow};
 use self::bpf::BpfSampler;
 pub use self::options::{SamplerKind, SamplerOptions};
 use self::perf::PerfSampler;
-use crate::model::{Pid, Timestamp};
+use crate::model::{HostNote, Pid, Timestamp};
 use crate::record::{Record, RecordKind};
-use crate::sys::bpf::Filter;
+use crate::sys::bpf::{Filter, KernelExit};
 use crate::sys::clock;
 use crate::sys::perf::{PerfEvent, Ring};
 
@@ -45,16 +45,13 @@ pub fn probe_bpf() -> anyhow::Result<()> {
 
 impl Sampler {
     /// Makes all ready, but takes no samples yet. Whatever is degraded goes into `notes`.
-    pub fn open(options: &SamplerOptions, notes: &mut Vec<String>) -> anyhow::Result<Sampler> {
+    pub fn open(options: &SamplerOptions, notes: &mut Vec<HostNote>) -> anyhow::Result<Sampler> {
         let method = Method::choose(options, notes)?;
         let sampler = Sampler { method, is_started: false };
         let default = if sampler.filters_in_kernel() { bpf::DEFAULT_BUFFER } else { perf::DEFAULT_BUFFER };
         let asked = options.ring_bytes(default, sampler.rings().len());
         if let Some(ring) = sampler.rings().first().filter(|ring| ring.size() <= asked / 2) {
-            notes.push(format!(
-                "locked memory is short, so sample buffers were shrunk to {} KiB a CPU; raise `ulimit -l`",
-                ring.size() >> 10
-            ));
+            notes.push(HostNote::BuffersShrunk(ring.size() >> 10));
         }
         Ok(sampler)
     }
@@ -124,6 +121,11 @@ impl Sampler {
         }
     }
 
+    /// How a target has ended, if the kernel was asked to tell.
+    pub fn take_exit(&mut self, pid: Pid) -> Option<KernelExit> {
+        self.bpf()?.programs.take_exit(pid)
+    }
+
     pub fn resend_stacks(&mut self) {
         if let Some(sampler) = self.bpf() {
             sampler.programs.resend_stacks();
@@ -178,7 +180,7 @@ impl Sampler {
 }
 
 impl Method {
-    fn choose(options: &SamplerOptions, notes: &mut Vec<String>) -> anyhow::Result<Method> {
+    fn choose(options: &SamplerOptions, notes: &mut Vec<HostNote>) -> anyhow::Result<Method> {
         const SEE_CHECK: &str = "`ucollect check` names the cause";
         if options.period_ns.is_none() && !options.with_waits {
             return Ok(Method::None);
@@ -193,8 +195,7 @@ impl Method {
             } else if options.kind == SamplerKind::Bpf {
                 return Err(anyhow!("{error}\nfix: leave out --sampler, and perf will copy the stacks; {SEE_CHECK}"));
             }
-            let kib = perf::STACK_BYTES >> 10;
-            notes.push(format!("{error}. perf copies the stacks instead: that costs more, and cuts them at {kib} KiB"));
+            notes.push(HostNote::NoBpf(error, perf::STACK_BYTES >> 10));
         }
         Ok(Method::Perf(PerfSampler::open(options)?))
     }

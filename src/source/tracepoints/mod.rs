@@ -19,8 +19,8 @@ use rustc_hash::FxHashMap;
 use super::perf_record::{self, PerfRecord, Sample};
 use crate::model::{Activity, HostNote, Loss, Pid};
 use crate::record::{Event, Record, RecordKind};
+use crate::sys::clock;
 use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger};
-use crate::sys::{clock, tracefs};
 pub use resolve::{ResolveError, Tracepoint};
 use stacks::Stacks;
 
@@ -141,13 +141,13 @@ impl SharedRings {
         let spec = EventSpec { trigger: Trigger::Tracepoint { id: id.into() }, parts };
         if self.rings.is_empty() {
             let rings = Ring::open_all(&spec, ring_bytes)?;
-            rings.iter().try_for_each(|ring| tracefs::set_filter(ring.as_fd(), NOT_OURS))?;
+            rings.iter().try_for_each(|ring| ring.event().set_filter(NOT_OURS))?;
             self.rings = rings;
             return Ok(());
         }
         let open = |ring: &Ring| {
             let event = PerfEvent::open(&spec, ring.cpu())?;
-            tracefs::set_filter(event.as_fd(), NOT_OURS)?;
+            event.set_filter(NOT_OURS)?;
             event.write_to(ring).map(|()| event)
         };
         self.others.extend(self.rings.iter().map(open).collect::<io::Result<Vec<_>>>()?);

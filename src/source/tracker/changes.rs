@@ -11,8 +11,7 @@ pub enum TargetChange {
     DotnetFound(Pid),
     DotnetThreadStarted(Pid, Tid),
     DotnetEnded(Pid, Ending),
-    /// Others live on, most often only for as long as the whole process takes to die.
-    MainThreadExited(Pid),
+
     Exited(ExitedTarget),
 }
 
@@ -28,7 +27,6 @@ pub enum Ending {
 #[derive(Debug, Clone, Copy)]
 pub struct ExitedTarget {
     pub pid: Pid,
-    pub since: Timestamp,
     pub time: Timestamp,
     pub is_dotnet: bool,
 }

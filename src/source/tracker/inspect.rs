@@ -97,6 +97,9 @@ impl Tracker {
         let Some(mut info) = proc::describe(pid, tid, &process.name, process.start_ticks) else { return };
         process.root = self.files.root_of(tid).or(process.root.take());
         info.root = process.root.clone();
+        if self.reads_environment {
+            [info.service_name, info.host_name] = proc::variables(tid, ["OTEL_SERVICE_NAME", "HOSTNAME"]);
+        }
         self.records.push(Record::about(pid, time, RecordKind::Described(Box::new(info))));
     }
 

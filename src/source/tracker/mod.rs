@@ -65,6 +65,8 @@ pub struct Tracker {
     /// The cgroup's members, as listed at most once for each batch of notices.
     members: Option<FxHashSet<Pid>>,
     files: OpenFiles,
+    /// Whether the names that a process gives its service and its host are wanted.
+    pub reads_environment: bool,
     has_warned_of_access: bool,
     /// Those that have had their warning.
     hung_devices: FxHashSet<u64>,
@@ -80,6 +82,7 @@ impl Tracker {
             others: FxHashSet::default(),
             members: None,
             files: OpenFiles::new(descriptor_limit),
+            reads_environment: false,
             has_warned_of_access: false,
             hung_devices: FxHashSet::default(),
             records: Vec::new(),
@@ -262,8 +265,6 @@ impl Tracker {
                 self.records.push(record(RecordKind::ThreadExited));
                 if process.threads.is_empty() {
                     self.end(pid, time, Ending::Exited);
-                } else if tid == pid.main_thread() {
-                    self.changes.push(TargetChange::MainThreadExited(pid));
                 }
             }
             Change::Mapped(entry) => {
@@ -347,12 +348,12 @@ impl Tracker {
 
     fn end(&mut self, pid: Pid, time: Timestamp, ending: Ending) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        let Tracked { since, is_dotnet, .. } = *process;
+        let is_dotnet = process.is_dotnet;
         if is_dotnet {
             self.changes.push(TargetChange::DotnetEnded(pid, ending));
         }
         if ending == Ending::Exited {
-            self.changes.push(TargetChange::Exited(ExitedTarget { pid, since, time, is_dotnet }));
+            self.changes.push(TargetChange::Exited(ExitedTarget { pid, time, is_dotnet }));
         }
         if !self.targets.all {
             // The kernel's filter would let through the next owner of this PID.

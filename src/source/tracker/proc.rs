@@ -84,6 +84,16 @@ pub fn describe(pid: Pid, tid: Tid, kernel_name: &str, start_ticks: Option<u64>)
     })
 }
 
+/// The values of these variables in a process's environment. One that is not set is empty.
+pub fn variables<const N: usize>(tid: Tid, names: [&str; N]) -> [String; N] {
+    let environment = fs::read(format!("/proc/{tid}/environ")).unwrap_or_default();
+    let environment = String::from_utf8_lossy(&environment);
+    names.map(|name| {
+        let value = environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+        value.unwrap_or_default().to_owned()
+    })
+}
+
 pub fn age(pid: Pid) -> Option<Duration> {
     time_since(stat(pid)?.starttime)
 }

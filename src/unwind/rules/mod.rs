@@ -21,8 +21,9 @@ mod x86_64;
 #[cfg(target_arch = "aarch64")]
 use self::arm64 as cpu;
 pub use self::complex::ComplexRule;
+pub use self::cpu::MAX_UNWIND_INFO_BYTES;
 pub use self::cpu::trace_code;
-use self::cpu::{Function, MAX_EPILOG_BYTES, MAX_UNWIND_INFO_BYTES};
+use self::cpu::{Function, MAX_EPILOG_BYTES};
 pub use self::jit::JitUnwind;
 pub use self::step::{Position, Rule, Step};
 #[cfg(target_arch = "x86_64")]

@@ -15,7 +15,8 @@ const BUNDLE_MARK: [u8; 8] = [0x8b, 0x12, 0x02, 0xb9, 0x6a, 0x61, 0x20, 0x38];
 
 pub fn ucollect_arm64() -> PathBuf {
     let path = std::env::var_os("UCOLLECT_ARM64");
-    path.expect("UCOLLECT_ARM64 is not set\nfix: run `scripts/test`, or set it to what `scripts/build-arm64` prints").into()
+    path.expect("UCOLLECT_ARM64 is not set\nfix: run `scripts/test`, or set it to what `scripts/build-arm64` prints")
+        .into()
 }
 
 pub fn azmcp() -> PathBuf {

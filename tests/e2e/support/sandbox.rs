@@ -112,7 +112,19 @@ fn supervise(guest: Option<Guest>) {
         command.args(args![project_path("scripts/guest"), folder]);
         command.env("GUEST_SMP", guest.cpus).env("GUEST_APPEND", guest.kernel_args).env("TMPDIR", folder);
     }
-    command.args(["env", "-u", "TMPDIR", "-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER", "-u", "DEBUGINFOD_URLS"]);
+    command.args([
+        "env",
+        "-u",
+        "TMPDIR",
+        "-u",
+        "SUDO_UID",
+        "-u",
+        "SUDO_GID",
+        "-u",
+        "SUDO_USER",
+        "-u",
+        "DEBUGINFOD_URLS",
+    ]);
     command.args([
         "XDG_CACHE_HOME=/tmp/cache".into(),
         format!("{SANDBOX}={}", if guest.is_some() { "guest" } else { "namespace" }),

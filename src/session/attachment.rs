@@ -20,6 +20,16 @@ pub enum Attachment {
     Dump,
 }
 
+impl std::fmt::Display for Attachment {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(match self {
+            Attachment::Stacks => "the stacks",
+            Attachment::Heap => "the heap",
+            Attachment::Dump => "a dump",
+        })
+    }
+}
+
 /// Returns the file's path, once it is whole.
 pub fn save(attachment: Attachment, pid: Pid, capture: &Path) -> anyhow::Result<PathBuf> {
     // Nobody is there to agree to the full collection that heap events cost.

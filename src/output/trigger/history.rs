@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::Output;
 use crate::model::{Activity, EventSchema, Loss, Note, Timestamp};
+use crate::output::Output;
 use crate::process::ProcessKey;
 use crate::stacks::{
     NodeId, Origin, OutputRow, ProcessFacts, RowKind, RowSink, Stack, StackTrie, ThreadFacts, WaitSpan,

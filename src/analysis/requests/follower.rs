@@ -1,0 +1,342 @@
+//! Tells which request each thread and task of one process works for, and splits each request's time.
+//!
+//! A task belongs to the request of the thread that made it, and a thread to that of the task which it runs. Time in
+//! which a request has no thread goes to the task that ends it: of several awaits, that is the one that it waited for.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::parts::{Part, PartKind, Place, Places};
+use crate::analysis::origin::Origin;
+use crate::analysis::stack_table::StackId;
+use crate::dotnet::request_events::{CallKind, Request, RequestEvent};
+
+/// Limits far above what a service needs, for when the events that would end things are lost.
+const MAX_OPEN: usize = 100_000;
+const MAX_QUEUED: usize = 200_000;
+const MAX_TASKS_OF_REQUEST: usize = 10_000;
+const MAX_NESTING: usize = 256;
+const MAX_CALLS: usize = 64;
+
+type RequestNumber = u64;
+
+/// A request that has begun and not ended.
+pub struct Open {
+    pub request: Request,
+    pub start: u64,
+    /// Every step since its start has been seen.
+    pub is_followed: bool,
+    pub parts: FxHashMap<Part, u64>,
+    /// The time in which it had a thread.
+    pub running: u64,
+    threads: u32,
+    /// When it last got its first thread or lost its last, or was charged for waiting.
+    changed: u64,
+    /// Those that have not ended, oldest first.
+    tasks: Vec<(u32, Place)>,
+    calls: Vec<(CallKind, Rc<str>)>,
+    /// Where one of its threads was last seen.
+    last_place: Place,
+}
+
+impl Open {
+    /// Where it may be stuck, the likeliest first. An inner async method awaits before its caller does.
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        let on_thread = (self.threads > 0).then_some(self.last_place);
+        on_thread.into_iter().chain(self.tasks.iter().map(|&(_, place)| place))
+    }
+
+    pub fn call(&self) -> Option<Rc<str>> {
+        self.calls.last().map(|(_, call)| call.clone())
+    }
+
+    fn charge(&mut self, kind: PartKind, place: Place, nanoseconds: u64) {
+        if nanoseconds > 0 {
+            let call = self.call().filter(|_| matches!(kind, PartKind::Awaiting | PartKind::Blocked));
+            let total = self.parts.entry(Part { kind, place, call }).or_default();
+            *total = total.saturating_add(nanoseconds);
+        }
+    }
+
+    /// Charges the time since it lost its last thread. `queued` is when the work that goes on now lay in the pool's queue.
+    fn wake(&mut self, time: u64, place: Place, queued: Option<Range<u64>>) {
+        if self.threads > 0 {
+            return;
+        }
+        let idle = time.saturating_sub(self.changed);
+        let queued = queued.map_or(0, |span| span.end.saturating_sub(span.start.max(self.changed))).min(idle);
+        self.charge(PartKind::Queued, place, queued);
+        self.charge(PartKind::Awaiting, place, idle - queued);
+        self.changed = time;
+    }
+
+    fn lose_thread(&mut self, time: u64) {
+        if self.threads == 1 {
+            self.running += time.saturating_sub(self.changed);
+            self.changed = time;
+        }
+        self.threads = self.threads.saturating_sub(1);
+    }
+}
+
+/// Whom a thread or a task works for, and where.
+#[derive(Debug, Clone, Copy)]
+struct Owner {
+    request: RequestNumber,
+    place: Place,
+}
+
+/// One level of what a thread runs: a task can resume another in its own call.
+#[derive(Clone, Copy)]
+struct Level {
+    task: Option<u32>,
+    owner: Option<Owner>,
+}
+
+#[derive(Default)]
+struct Thread {
+    /// Innermost last. Only that one counts.
+    levels: Vec<Level>,
+    /// Since when it has worked for the owner of that level.
+    since: u64,
+    /// When its work item lay in the queue, until a request has been charged for that.
+    queued: Option<Range<u64>>,
+}
+
+impl Thread {
+    fn owner(&self) -> Option<Owner> {
+        self.levels.last()?.owner
+    }
+}
+
+/// One process's open requests.
+#[derive(Default)]
+pub struct Follower {
+    open: FxHashMap<RequestNumber, Open>,
+    numbers: FxHashMap<String, RequestNumber>,
+    last_number: RequestNumber,
+    /// `None` until the recording has said, or a step has shown.
+    is_following: Option<bool>,
+    tasks: FxHashMap<u32, Owner>,
+    threads: FxHashMap<usize, Thread>,
+    /// When each work item was put in the pool's queue.
+    queued: FxHashMap<u64, u64>,
+}
+
+impl Follower {
+    pub fn start(&mut self, origin: Origin, request: Request) {
+        if self.open.len() >= MAX_OPEN || request.id.is_empty() {
+            return;
+        }
+        self.last_number += 1;
+        let number = self.last_number;
+        if let Some(replaced) = self.numbers.insert(request.id.clone(), number) {
+            self.remove(replaced);
+        }
+        let is_followed = self.is_following == Some(true);
+        let open = Open {
+            request,
+            start: origin.time,
+            is_followed,
+            parts: FxHashMap::default(),
+            running: 0,
+            threads: 0,
+            changed: origin.time,
+            tasks: Vec::new(),
+            calls: Vec::new(),
+            last_place: Place::default(),
+        };
+        self.open.insert(number, open);
+        if !is_followed {
+            return;
+        }
+        // The task in hand is the server's loop over one connection, which now works for this request.
+        let owner = Owner { request: number, place: Place::default() };
+        let mut server_loop = None;
+        self.change_thread(origin, |levels| {
+            server_loop = levels.pop().and_then(|level| level.task);
+            levels.push(Level { task: server_loop, owner: Some(owner) });
+        });
+        if let Some(task) = server_loop {
+            self.add_task(task, owner);
+        }
+    }
+
+    pub fn finish(&mut self, origin: Origin, id: &str) -> Option<Open> {
+        let number = self.numbers.remove(id)?;
+        let mut open = self.remove(number)?;
+        open.wake(origin.time, Place::default(), None);
+        open.running += origin.time.saturating_sub(open.changed);
+        Some(open)
+    }
+
+    fn remove(&mut self, number: RequestNumber) -> Option<Open> {
+        let open = self.open.remove(&number)?;
+        for (task, _) in &open.tasks {
+            if self.tasks.get(task).is_some_and(|owner| owner.request == number) {
+                self.tasks.remove(task);
+            }
+        }
+        Some(open)
+    }
+
+    pub fn into_open(self) -> impl Iterator<Item = Open> {
+        self.open.into_values()
+    }
+
+    pub fn step(&mut self, origin: Origin, step: RequestEvent, stack: StackId, places: &mut Places) {
+        match step {
+            RequestEvent::Following(is_following) => self.set_following(is_following),
+            _ if self.is_following == Some(false) => {}
+            RequestEvent::CallStarted(kind, target) => self.start_call(origin, kind, &target),
+            RequestEvent::CallEnded(kind) => self.end_call(origin, kind),
+            step => {
+                // A file from the middle of a recording has no word of it.
+                self.is_following = Some(true);
+                self.task_step(origin, &step, stack, places);
+            }
+        }
+    }
+
+    fn task_step(&mut self, origin: Origin, step: &RequestEvent, stack: StackId, places: &mut Places) {
+        match *step {
+            RequestEvent::TaskCreated { task, is_server_loop } => {
+                let Some(owner) = self.owner_of(origin.thread) else { return };
+                if is_server_loop {
+                    // A connection's first request awaits, so the loop returns the thread.
+                    self.add_task(task, Owner { place: Place::default(), ..owner });
+                    self.change_thread(origin, |levels| {
+                        if let Some(level) = levels.last_mut() {
+                            level.owner = None;
+                        }
+                    });
+                } else {
+                    self.add_task(task, Owner { place: places.within(owner.place, stack), ..owner });
+                }
+            }
+            RequestEvent::TaskEnded(task) => {
+                let Some(owner) = self.tasks.remove(&task) else { return };
+                if let Some(open) = self.wake(origin, owner) {
+                    open.tasks.retain(|&(other, _)| other != task);
+                }
+            }
+            RequestEvent::TaskResumed(task) => {
+                let owner = self.tasks.get(&task).copied();
+                if let Some(owner) = owner {
+                    self.wake(origin, owner);
+                }
+                self.change_thread(origin, |levels| levels.push(Level { task: Some(task), owner }));
+            }
+            RequestEvent::TaskPaused => self.change_thread(origin, |levels| _ = levels.pop()),
+            RequestEvent::WorkQueued(work) => {
+                if self.queued.len() >= MAX_QUEUED {
+                    self.queued.clear();
+                }
+                self.queued.insert(work, origin.time);
+            }
+            RequestEvent::WorkDequeued(work) => {
+                self.change_thread(origin, Vec::clear);
+                let queued = self.queued.remove(&work).map(|since| since..origin.time);
+                self.threads.entry(origin.thread).or_default().queued = queued;
+            }
+            _ => {}
+        }
+    }
+
+    fn set_following(&mut self, is_following: bool) {
+        if self.is_following.replace(is_following) == Some(true) && !is_following {
+            self.tasks.clear();
+            self.threads.clear();
+            self.queued.clear();
+            for open in self.open.values_mut() {
+                open.is_followed = false;
+            }
+        }
+    }
+
+    fn owner_of(&self, thread: usize) -> Option<Owner> {
+        self.threads.get(&thread)?.owner()
+    }
+
+    fn add_task(&mut self, task: u32, owner: Owner) {
+        if let Some(open) = self.open.get_mut(&owner.request).filter(|open| open.tasks.len() < MAX_TASKS_OF_REQUEST) {
+            open.tasks.push((task, owner.place));
+            self.tasks.insert(task, owner);
+        }
+    }
+
+    fn wake(&mut self, origin: Origin, owner: Owner) -> Option<&mut Open> {
+        let open = self.open.get_mut(&owner.request)?;
+        let queued = self.threads.get_mut(&origin.thread).and_then(|thread| thread.queued.take());
+        open.wake(origin.time, owner.place, queued);
+        Some(open)
+    }
+
+    /// Applies `change`, and moves the thread from its old request to its new one.
+    fn change_thread(&mut self, origin: Origin, change: impl FnOnce(&mut Vec<Level>)) {
+        let thread = self.threads.entry(origin.thread).or_default();
+        let old = thread.owner();
+        if thread.levels.len() >= MAX_NESTING {
+            thread.levels.clear();
+        }
+        change(&mut thread.levels);
+        let new = thread.owner();
+        if old.map(|owner| owner.request) == new.map(|owner| owner.request) {
+            return;
+        }
+        thread.since = origin.time;
+        if let Some(open) = old.and_then(|owner| self.open.get_mut(&owner.request)) {
+            open.lose_thread(origin.time);
+        }
+        if let Some(owner) = new
+            && let Some(open) = self.open.get_mut(&owner.request)
+        {
+            open.wake(origin.time, owner.place, None);
+            open.threads += 1;
+        }
+    }
+
+    fn start_call(&mut self, origin: Origin, kind: CallKind, target: &str) {
+        let Some(open) = self.owner_of(origin.thread).and_then(|owner| self.open.get_mut(&owner.request)) else {
+            return;
+        };
+        let words = match kind {
+            CallKind::Http => format!("an HTTP call to {target}"),
+            CallKind::Dns => format!("a DNS lookup of {target}"),
+            CallKind::Database if target.is_empty() => "a database command".to_owned(),
+            CallKind::Database => format!("a command to the database {target}"),
+        };
+        if open.calls.len() < MAX_CALLS {
+            open.calls.push((kind, words.into()));
+        }
+    }
+
+    fn end_call(&mut self, origin: Origin, kind: CallKind) {
+        let Some(open) = self.owner_of(origin.thread).and_then(|owner| self.open.get_mut(&owner.request)) else {
+            return;
+        };
+        if let Some(index) = open.calls.iter().position(|(other, _)| *other == kind) {
+            open.calls.remove(index);
+        }
+        // A lookup can end on a thread of no request, and is over when the call that needed it is.
+        open.calls.retain(|(other, _)| *other != CallKind::Dns || kind == CallKind::Dns);
+    }
+
+    /// Charges a sample or a wait to the thread's request. `length` is told since when it has had the thread.
+    pub fn charge_thread(
+        &mut self,
+        thread: usize,
+        kind: PartKind,
+        stack: StackId,
+        length: impl FnOnce(u64) -> u64,
+        places: &mut Places,
+    ) {
+        let Some(thread) = self.threads.get(&thread) else { return };
+        let Some(owner) = thread.owner() else { return };
+        let Some(open) = self.open.get_mut(&owner.request) else { return };
+        open.last_place = places.within(owner.place, stack);
+        open.charge(kind, open.last_place, length(thread.since));
+    }
+}

@@ -1,1 +1,0 @@
-//! Names sampled .NET code from the runtime's memory.

@@ -1,0 +1,58 @@
+//! Opens a runtime's memory, and hands it to the pipeline, which reads names from it as samples need them.
+
+use std::time::Duration;
+
+use super::link::Link;
+use super::shared::Shared;
+use crate::dotnet::memory::{CodeReader, Listing, OpenError, Runtime};
+use crate::model::Timestamp;
+use crate::record::{Record, RecordKind, RuntimeChange};
+use crate::source::tracker::proc;
+use crate::sys::clock;
+
+/// A younger process that fails a check may only be setting its structures up.
+const START_UP: Duration = Duration::from_secs(2);
+
+/// Whether methods are named from a runtime's memory.
+#[derive(Debug, PartialEq, Eq)]
+pub enum MemoryNames {
+    /// With the runtime's version.
+    Read(String),
+    /// It has compiled nothing yet.
+    Starting,
+    /// With the reason. A NativeAOT program has none to give, since it compiles nothing.
+    Unreadable(Option<String>),
+}
+
+/// `is_announced` says that events have told of all its code so far.
+pub fn open(shared: &Shared, link: &Link, is_announced: bool) -> MemoryNames {
+    let is_young = || proc::age(link.pid).is_some_and(|age| age < START_UP);
+    let runtime = match Runtime::of_process(link.pid) {
+        Ok(runtime) => runtime,
+        Err(OpenError::Starting) => return MemoryNames::Starting,
+        Err(OpenError::NoRuntime | OpenError::FailedCheck(_)) if is_young() => return MemoryNames::Starting,
+        Err(OpenError::NoRuntime) => return MemoryNames::Unreadable(None),
+        Err(error) => return MemoryNames::Unreadable(Some(error.to_string())),
+    };
+    let version = runtime.version().to_string();
+    let mut reader = CodeReader::new(runtime);
+    let now = || {
+        link.made_progress();
+        clock::now()
+    };
+    let listing = if is_announced { Listing::default() } else { reader.survey(now) };
+    let changes = listed_changes(listing).chain([RuntimeChange::Readable(Some(Box::new(reader)))]);
+    shared
+        .inbox
+        .post(&mut changes.map(|change| Record::about(link.pid, Timestamp(0), RecordKind::Runtime(change))).collect());
+    MemoryNames::Read(version)
+}
+
+/// A module stands for its assembly too.
+fn listed_changes(listing: Listing) -> impl Iterator<Item = RuntimeChange> {
+    let modules = listing.modules.into_iter().flat_map(|(module, path, is_collectible)| {
+        let id = module.0;
+        [RuntimeChange::ModuleLoaded { id, assembly: id, path }, RuntimeChange::AssemblyLoaded { id, is_collectible }]
+    });
+    modules.chain(listing.methods.into_iter().map(|method| RuntimeChange::MethodLoaded(Box::new(method))))
+}
