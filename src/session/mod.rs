@@ -6,7 +6,7 @@ pub mod launch;
 
 mod attachment;
 mod budgets;
-mod capture;
+
 mod collector;
 mod destination;
 mod disk;
@@ -15,14 +15,15 @@ mod observer;
 mod options;
 mod output_set;
 mod recording;
+mod replay;
 mod shedding;
 
 pub use attachment::Attachment;
-pub use capture::replay;
 pub use destination::OutputPlan;
 pub use observer::Observer;
 pub use options::{DEFAULT_FREQUENCY, RecordingOptions};
 pub use recording::{EndReason, Summary, record};
+pub use replay::{make_fixture, replay};
 
 fn spawn<T: Send + 'static>(
     name: &str,

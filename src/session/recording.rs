@@ -10,7 +10,6 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 
 use super::budgets::Budgets;
-use super::capture::Capture;
 use super::collector::{Collector, Sources};
 use super::destination::Destination;
 use super::disk::Written;
@@ -18,6 +17,7 @@ use super::launch::{Launch, LaunchEvent};
 use super::observer::Observer;
 use super::options::RecordingOptions;
 use super::output_set::{Delivered, OutputSet};
+use super::replay::Capture;
 use super::shedding::Shedding;
 use super::spawn;
 use crate::model::{HostNote, Note, Pid, Timestamp};
@@ -352,8 +352,11 @@ fn vitals_options(plan: &RecordingOptions) -> VitalsOptions {
 
 fn feed(mut pipeline: Pipeline, batches: &mpsc::Receiver<Batch>, mut capture: Option<Capture>) -> Pipeline {
     for batch in batches {
-        capture.take_if(|capture| capture.add(&batch).is_err());
-        pipeline.push(batch);
+        if capture.is_some() {
+            capture.take_if(|capture| capture.push(batch, &mut pipeline).is_err());
+        } else {
+            pipeline.push(batch);
+        }
     }
     pipeline
 }

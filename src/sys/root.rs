@@ -23,7 +23,11 @@ pub struct Root {
 impl Root {
     /// `process` is a name under `/proc`: a process id, a thread id or `self`.
     pub fn of(process: impl std::fmt::Display) -> io::Result<Root> {
-        let folder = locate(Path::new(&format!("/proc/{process}/root")))?;
+        Root::at(Path::new(&format!("/proc/{process}/root")))
+    }
+
+    pub fn at(folder: &Path) -> io::Result<Root> {
+        let folder = locate(folder)?;
         Ok(Root { identity: cached_identity(&folder)?, folder: folder.into() })
     }
 

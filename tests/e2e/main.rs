@@ -36,10 +36,11 @@ mod sampling;
 mod stacks;
 mod stock_kernel;
 mod symbol_server;
+mod tampering;
 mod targets;
 mod terminal;
 mod timeline;
 mod tracepoints;
 mod triggers;
-mod vitals;
+
 mod waits;

@@ -89,3 +89,47 @@ fn with_rotation_the_size_limit_starts_the_next_file() {
         }
     });
 }
+
+#[test]
+fn keep_counts_the_files_of_earlier_runs_and_deletes_nothing_else() {
+    isolated(|| {
+        let others = ["f.nettrace", "f_20200101_000000_0001.nettrace.gz", "f_x_20200101_000000_0001.nettrace"];
+        sh(&format!("touch -d yesterday f_20200101_000000_000{{1,2,3}}.nettrace {}", others.join(" ")));
+        let workload = busy();
+        run(ucollect(args![
+            "-p",
+            workload.pid(),
+            "-o",
+            "f.nettrace",
+            "--rotate",
+            "1m",
+            "--keep",
+            2,
+            "--duration",
+            "200ms"
+        ]))
+        .success();
+        let (kept, rotated): (Vec<_>, Vec<_>) =
+            listing(".").into_iter().partition(|name| others.contains(&name.as_str()));
+        assert_eq!(kept, others);
+        assert_eq!((rotated.len(), rotated[0].as_str()), (2, "f_20200101_000000_0003.nettrace"));
+    });
+}
+
+#[test]
+fn keeping_one_file_never_leaves_only_an_empty_one() {
+    isolated(|| {
+        let workload = busy();
+        let mut recording = Recording::to("f.nettrace", args!["-p", workload.pid(), "--rotate", "1s", "--keep", 1]);
+        workload.run_for(0.2);
+        workload.signal(Signal::SIGSTOP);
+        wait_until("two files with no rows have begun", || {
+            listing(".").iter().any(|name| name.ends_with("_0004.nettrace"))
+        });
+        recording.signal(Signal::SIGKILL);
+        recording.wait();
+        let traces = Trace::read_all(&listing(".")[..1]);
+        assert_eq!(listing(".").len(), 2);
+        assert!(!traces[0].samples(workload.pid()).is_empty());
+    });
+}

@@ -79,12 +79,19 @@ fn warn_of_frequency(options: &RecordingOptions, observer: &mut dyn Observer) {
 /// The arguments of `ucollect replay`.
 #[derive(Args)]
 pub struct ReplayArgs {
+    /// A capture, or the folder of a fixture
     capture: PathBuf,
     #[arg(short, long)]
     output: PathBuf,
+    /// Make a fixture of the capture, in the folder that -o names
+    #[arg(long)]
+    fixture: bool,
 }
 
 pub fn replay(args: ReplayArgs) -> anyhow::Result<ExitCode> {
+    if args.fixture {
+        return session::make_fixture(&args.capture, &args.output).map(|()| ExitCode::SUCCESS);
+    }
     let replayed = session::replay(&args.capture, OutputPlan { path: Some(args.output), ..Default::default() })?;
     println!("{}", serde_json::json!({ "samples": replayed.samples, "cpu_seconds": replayed.cpu_time.as_secs_f64() }));
     Ok(ExitCode::SUCCESS)

@@ -19,7 +19,7 @@ use crate::model::{FileOffset, Memory, Pid, Registers, Tid, Timestamp};
 use crate::process::{FileId, MappedFile, Mapping, MappingKind, ProcessInfo};
 use crate::record::{RawStack, Record, RecordKind, RuntimeChange, Sample, SampleCause, UserStack};
 use crate::session::OutputPlan;
-use crate::session::capture::write_records;
+use crate::session::replay::write_records;
 use crate::sys::guarded_file::GuardedFile;
 
 const START: Timestamp = Timestamp(1_000_000_000);

@@ -127,7 +127,7 @@ impl Managed {
             let mut csc = cmd![root.join("dotnet"), self.newest_in(&root.join("sdk")).join("Roslyn/bincore/csc.dll")];
             csc.env("DOTNET_EnableDiagnostics", "0").env("DOTNET_TieredPGO", "0").env("DOTNET_gcServer", "0");
             csc.env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1");
-            csc.args(["-nologo", "-optimize", "-unsafe", "-deterministic", "-nullable:annotations"]);
+            csc.args(["-nologo", "-optimize", "-unsafe", "-deterministic", "-debug:portable", "-nullable:annotations"]);
             csc.arg(format!("-define:NET{}_0", self.major)).arg(format!("-out:{}", dll.display()));
             csc.args(self.trimmed_framework.is_some().then_some("-define:TRIMMED"));
             csc.args(references.iter().map(|path| format!("-reference:{}", path.display())));

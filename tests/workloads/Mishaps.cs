@@ -1,0 +1,84 @@
+// Goes wrong in one known way when a file named "go" appears. Usage: Mishaps throw|await|exit|burst|leak|native|hog
+using System.Runtime.CompilerServices;
+using System.Runtime.InteropServices;
+
+// Exceptions that are caught must not be blamed.
+new Thread(Decoy.Run) { IsBackground = true }.Start();
+Console.WriteLine("ready");
+while (!File.Exists("go")) Thread.Sleep(10);
+switch (args[0])
+{
+    case "throw": Till.Close(); break;
+    case "await": await Till.CloseLaterAsync(); break;
+    case "exit": return 3;
+    case "burst": Backlog.Build(); break;
+    case "leak": Hoarder.KeepManaged(); break;
+    case "native": Hoarder.KeepNative(10); break;
+    case "hog": Hoarder.KeepNative(0); break;
+}
+Console.WriteLine("done");
+Thread.Sleep(Timeout.Infinite);
+return 0;
+
+class TillException() : Exception("short by 3");
+
+static class Till
+{
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    public static void Close() => throw new TillException();
+
+    public static async Task CloseLaterAsync()
+    {
+        await Task.Delay(10);
+        Close();
+    }
+}
+
+static class Decoy
+{
+    public static void Run()
+    {
+        for (; ; Thread.Sleep(200))
+        {
+            try { throw new FormatException(); }
+            catch (FormatException) { }
+        }
+    }
+}
+
+static class Backlog
+{
+    // Holds 3,000 items in the queue for 300 ms.
+    public static void Build()
+    {
+        ThreadPool.SetMinThreads(1, 1);
+        ThreadPool.SetMaxThreads(1, 1);
+        using var gate = new ManualResetEventSlim();
+        ThreadPool.QueueUserWorkItem(_ => gate.Wait());
+        for (int i = 0; i < 3000; i++) ThreadPool.QueueUserWorkItem(_ => { });
+        Thread.Sleep(300);
+        gate.Set();
+        Thread.Sleep(300);
+    }
+}
+
+// Each keeps about 5 MB a second.
+static class Hoarder
+{
+    static readonly List<byte[]> Kept = [];
+
+    public static void KeepManaged()
+    {
+        for (int round = 1; ; round++)
+        {
+            Kept.Add(new byte[50_000]);
+            if (round % 50 == 0) GC.Collect();
+            Thread.Sleep(10);
+        }
+    }
+
+    public static unsafe void KeepNative(int pause)
+    {
+        for (; ; Thread.Sleep(pause)) NativeMemory.Fill(NativeMemory.Alloc(50_000), 50_000, 1);
+    }
+}
