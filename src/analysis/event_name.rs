@@ -5,7 +5,7 @@ use crate::model::EventSchema;
 const START_OPCODE: u8 = 1;
 const STOP_OPCODE: u8 = 2;
 const ENDINGS: [(&str, Edge); 4] =
-    [("start", Edge::Start), ("begin", Edge::Start), ("stop", Edge::Stop), ("end", Edge::Stop)];
+    [("Start", Edge::Start), ("Begin", Edge::Start), ("Stop", Edge::Stop), ("End", Edge::Stop)];
 
 /// Which of a pair an event is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,35 +18,38 @@ pub enum Edge {
 pub struct EventName {
     provider: String,
     name: String,
+    /// The name without an ending such as `Start`.
+    stem: String,
     edge: Option<Edge>,
 }
 
 impl EventName {
     pub fn new(schema: &EventSchema, name: &str) -> EventName {
-        let name = plain(name);
+        let (stem, ending) = split_ending(name);
         let edge = match schema.opcode {
             Some(START_OPCODE) => Some(Edge::Start),
             Some(STOP_OPCODE) => Some(Edge::Stop),
-            _ => split_ending(&name).1,
+            _ => ending,
         };
-        EventName { provider: plain(&schema.provider), name, edge }
+        EventName { provider: plain(&schema.provider), name: plain(name), stem: plain(stem), edge }
     }
 
     /// Its place in the pair that `wanted` names, with or without an ending such as `Start`.
     pub fn edge_of(&self, wanted: &str) -> Option<Edge> {
         let wanted = plain(wanted);
-        let stem = split_ending(&self.name).0;
-        self.edge.filter(|_| self.is_called(stem, &wanted) || self.is_called(stem, split_ending(&wanted).0))
+        let shortened = ENDINGS.iter().filter_map(|(ending, _)| wanted.strip_suffix(&ending.to_lowercase()));
+        let is_wanted = shortened.chain([wanted.as_str()]).any(|wanted| self.is_called(&self.stem, wanted));
+        self.edge.filter(|_| is_wanted)
     }
 
     /// Whether it marks one operation: it is the event that `wanted` names, or the Stop of that pair.
     pub fn counts_as(&self, wanted: &str) -> bool {
         let wanted = plain(wanted);
-        let (stem, ending) = split_ending(&self.name);
+        
         // A self-describing pair has one name, and differs only in its opcode.
-        let is_start_of_namesake = ending.is_none() && self.edge == Some(Edge::Start);
+        let is_start_of_namesake = self.stem == self.name && self.edge == Some(Edge::Start);
         self.is_called(&self.name, &wanted) && !is_start_of_namesake
-            || self.is_called(stem, &wanted) && self.edge == Some(Edge::Stop)
+            || self.is_called(&self.stem, &wanted) && self.edge == Some(Edge::Stop)
     }
 
     fn is_called(&self, name: &str, wanted: &str) -> bool {
@@ -58,6 +61,7 @@ fn plain(name: &str) -> String {
     name.trim().to_lowercase().replace(['/', ':'], "")
 }
 
+/// The capital tells `WorkEnd` from `Send`.
 fn split_ending(name: &str) -> (&str, Option<Edge>) {
     let split = ENDINGS.iter().find_map(|&(ending, edge)| Some((name.strip_suffix(ending)?, Some(edge))));
     split.filter(|(stem, _)| !stem.is_empty()).unwrap_or((name, None))

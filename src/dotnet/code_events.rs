@@ -8,6 +8,7 @@ use crate::nettrace::cursor::Cursor;
 
 const METHOD_LOAD: u32 = 143;
 const METHOD_UNLOAD: u32 = 144;
+pub const JITTING_STARTED: u32 = 145;
 const MODULE_LOAD: u32 = 152;
 const MODULE_UNLOAD: u32 = 153;
 const ASSEMBLY_LOAD: u32 = 154;

@@ -13,6 +13,9 @@ pub const FOLLOWING_PROVIDER: &str = "UCollect.Requests";
 const FOLLOWING: u32 = 1;
 const NOT_FOLLOWING: u32 = 2;
 
+/// A plain event, and what the `database` profile makes of the same. Their ids differ from process to process.
+const DIAGNOSTIC_EVENTS: [&str; 5] = ["Event", "Activity1Start", "Activity1Stop", "Activity2Start", "Activity2Stop"];
+
 const CALL_STARTED: u32 = 1;
 const CALL_ENDED: u32 = 2;
 const TASK_CREATED: u32 = 14;
@@ -90,8 +93,8 @@ impl RequestEvent {
     /// Whether events of this type can be one of these.
     pub fn accepts(schema: &EventSchema) -> bool {
         match (schema.provider.as_str(), schema.id) {
-            // A plain event, and the starts and stops that the `database` profile makes of the same.
-            (DIAGNOSTIC_SOURCE_PROVIDER, 2 | 4..=7) | (FOLLOWING_PROVIDER, _) => true,
+            (DIAGNOSTIC_SOURCE_PROVIDER, _) => DIAGNOSTIC_EVENTS.contains(&schema.name.as_str()),
+            (FOLLOWING_PROVIDER, _) => true,
             (TASKS_PROVIDER, TASK_CREATED | TASK_ENDED | TASK_RESUMED | TASK_PAUSED) => true,
             (FRAMEWORK_PROVIDER, WORK_QUEUED | WORK_DEQUEUED) => true,
             (HTTP_PROVIDER | DNS_PROVIDER, CALL_STARTED | CALL_ENDED) => true,
@@ -125,7 +128,7 @@ impl RequestEvent {
             (HTTP_PROVIDER, CALL_ENDED) => RequestEvent::CallEnded(CallKind::Http),
             (DNS_PROVIDER, CALL_STARTED) => RequestEvent::CallStarted(CallKind::Dns, fields.utf16z()?),
             (DNS_PROVIDER, CALL_ENDED) => RequestEvent::CallEnded(CallKind::Dns),
-            (DIAGNOSTIC_SOURCE_PROVIDER, 2 | 4..=7) => diagnostic_event(fields)?,
+            (DIAGNOSTIC_SOURCE_PROVIDER, _) if RequestEvent::accepts(schema) => diagnostic_event(fields)?,
             (METRICS_PROVIDER, _) => RequestEvent::Template(template(schema, payload)?),
             (FOLLOWING_PROVIDER, id) => RequestEvent::Following(id == FOLLOWING),
             _ => return None,
@@ -217,7 +220,7 @@ fn template(schema: &EventSchema, payload: &[u8]) -> Option<String> {
 pub fn fuzz(data: &[u8]) {
     for provider in [DIAGNOSTIC_SOURCE_PROVIDER, TASKS_PROVIDER, FRAMEWORK_PROVIDER, HTTP_PROVIDER, DNS_PROVIDER] {
         for id in STEP_IDS {
-            let schema = EventSchema { provider: provider.to_owned(), id, ..EventSchema::default() };
+            let schema = EventSchema { provider: provider.to_owned(), id, name: "Event".into(), ..EventSchema::default() };
             if let Some(kept) = step_payload(&schema, data) {
                 assert_eq!(RequestEvent::parse(&schema, &kept), RequestEvent::parse(&schema, data));
             }
@@ -233,7 +236,7 @@ mod tests {
     use crate::dotnet::testing::{damaged, seeded, texts};
 
     fn schema(provider: &str, id: u32) -> EventSchema {
-        EventSchema { provider: provider.to_owned(), id, ..EventSchema::default() }
+        EventSchema { provider: provider.to_owned(), id, name: "Event".into(), ..EventSchema::default() }
     }
 
     fn call(path: &str) -> Vec<u8> {
@@ -254,7 +257,7 @@ mod tests {
 
     #[test]
     fn a_requests_end_gives_its_duration() {
-        let duration = request_duration(&schema(DIAGNOSTIC_SOURCE_PROVIDER, 2), &request_end());
+        let duration = request_duration(&schema(DIAGNOSTIC_SOURCE_PROVIDER, 157), &request_end());
         assert_eq!(duration, Some(Duration::from_micros(2500)));
     }
 

@@ -8,6 +8,8 @@ use super::profiles::{Profile, parse_clr_keywords};
 use super::provider::{CLR_PROVIDER, Level, METRICS_PROVIDER, Provider, SelectionError, split_outside_quotes};
 use super::request_providers::ROUTE_COUNTER;
 
+const JIT_KEYWORD: u64 = 0x10;
+
 /// What a recording collects from its targets.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Selection {
@@ -18,6 +20,8 @@ pub struct Selection {
     pub prefers_waits: bool,
     /// Requests are followed across their awaits.
     pub follows_requests: bool,
+    /// The start of each compilation is wanted, and `providers` lack it: it is verbose, as the GC's costly events are.
+    pub adds_compile_starts: bool,
     /// No name appears twice. Those of the counters are among them.
     pub providers: Vec<Provider>,
     pub counters: CounterFilter,
@@ -55,12 +59,17 @@ impl Selection {
         if follows_requests {
             implied.extend(Profile::Requests.providers());
         }
-        Ok(Selection {
+        let wants_compile_starts = profiles.contains(&Profile::DotnetCommon);
+        let providers = merge_providers(named.into_iter().chain(implied).chain(clr).chain(counters.providers()))?;
+        let has_brief_jit_events =
+            |it: &Provider| it.name == CLR_PROVIDER && it.keywords & JIT_KEYWORD != 0 && it.level == Level::INFORMATIONAL;
+Ok(Selection {
             cpu_sampling: follows_requests || profiles.contains(&Profile::CpuSampling),
             thread_time: profiles.contains(&Profile::ThreadTime),
             prefers_waits: follows_requests,
             follows_requests,
-            providers: merge_providers(named.into_iter().chain(implied).chain(clr).chain(counters.providers()))?,
+            adds_compile_starts: wants_compile_starts && providers.iter().any(has_brief_jit_events),
+            providers,
             counters,
         })
     }

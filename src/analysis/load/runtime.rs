@@ -7,7 +7,7 @@ use crate::analysis::origin::Origin;
 use crate::analysis::sums::Key;
 use crate::analysis::trace::Allocated;
 use crate::dotnet::clr_events::{Allocation, ClrEvent, GcEvent};
-use crate::dotnet::code_events::CodeEvent;
+use crate::dotnet::code_events::{CodeEvent, JITTING_STARTED};
 use crate::nettrace::cursor::Cursor;
 use crate::nettrace::reader::Event;
 
@@ -17,7 +17,7 @@ const MAX_MESSAGE_CHARS: usize = 500;
 /// A runtime sends at most 1,000 series of Meters, and 20 histograms.
 const MAX_COUNTERS: usize = 10_000;
 
-const JITTING_STARTED: u32 = 145;
+
 const CATCH_START: u32 = 250;
 const EXCEPTION_ENDED: u32 = 256;
 const ASSEMBLY_LOAD_START: u32 = 290;

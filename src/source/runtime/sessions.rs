@@ -11,7 +11,7 @@ use super::route::Route;
 use super::shared::Shared;
 use super::stream::{self, Content};
 use super::threads::{lock, thread};
-use crate::dotnet::code_events::{CODE_EVENT_IDS, CODE_KEYWORDS};
+use crate::dotnet::code_events::{CODE_EVENT_IDS, CODE_KEYWORDS, JITTING_STARTED};
 use crate::dotnet::ipc::{IpcError, StreamRequest};
 use crate::dotnet::request_events::{STEP_IDS, following_schema};
 use crate::dotnet::{CLR_PROVIDER, Client, Level, Provider, Session, request_providers};
@@ -192,8 +192,10 @@ impl<'scope, 'env> Sessions<'scope, 'env> {
     }
 
     fn open(&self, content: Content, providers: &[Provider]) -> Result<Session, IpcError> {
+        let mut code_events = CODE_EVENT_IDS.to_vec();
+        code_events.extend(self.shared.options.selection.adds_compile_starts.then_some(JITTING_STARTED));
         let (buffer_mib, only_events): (u32, &[u32]) = match content {
-            Content::Names | Content::Rundown => (self.buffers.names_mib, &CODE_EVENT_IDS),
+            Content::Names | Content::Rundown => (self.buffers.names_mib, &code_events),
             Content::Events => (self.buffers.events_mib, &[]),
             Content::Requests => (self.buffers.requests_mib, &[]),
             Content::Steps => (self.buffers.requests_mib, &STEP_IDS),

@@ -11,7 +11,7 @@ use super::link::Link;
 use super::meters::MeterWatch;
 use super::shared::Shared;
 use super::threads::lock;
-use crate::dotnet::code_events::{CodeEvent, announces_exit};
+use crate::dotnet::code_events::{CodeEvent, JITTING_STARTED, announces_exit};
 use crate::dotnet::request_events::{RequestEvent, step_payload};
 use crate::dotnet::user_event::CLR_EVENTS_WITH_STACKS;
 use crate::dotnet::{CLR_PROVIDER, Provider, Session};
@@ -180,7 +180,12 @@ impl Stream<'_> {
     fn take(&mut self, event: &reader::Event<'_>) {
         let time = Timestamp(event.ticks.wrapping_add_signed(self.clock_offset.wrapping_neg()));
         match self.content {
-            Content::Names => self.take_code_change(event, time),
+            Content::Names if event.schema.id == JITTING_STARTED => {
+                if self.shared.options.selection.adds_compile_starts {
+                    self.take_event(event, time);
+                }
+            }
+Content::Names => self.take_code_change(event, time),
             Content::Rundown => {
                 if let Some(change) = code_change(event) {
                     self.add(Timestamp(0), RecordKind::Runtime(change));

@@ -8,7 +8,7 @@ use super::*;
 fn dotnet_8_and_10_stream_their_events_and_names_into_one_file() {
     isolated(|| {
         let mut emitters = [emitter(8), emitter(10)];
-        let mut recording = record_all(&[&EVENTS[..], &["--transport", "socket"]].concat());
+        let mut recording = record_all(&[&EVENTS[..], &["--transport", "socket", "--rundown", "true"]].concat());
         ["spin", "late", "burst"].into_iter().for_each(|action| perform(action, &mut emitters));
         // Stopping at once shows that what the runtimes still hold is fetched.
         let trace = recording.stop();

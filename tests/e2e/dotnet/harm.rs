@@ -65,7 +65,7 @@ fn a_rundown_takes_half_of_the_free_memory_at_most() {
         perform("compile", [&mut emitter]);
         sh("echo 'MemAvailable: 20480 kB' > meminfo; mount --bind meminfo /proc/meminfo");
         let before = peak_mib(emitter.pid());
-        let mut recording = Recording::start(args!["-p", emitter.pid(), "--profile", "cpu-sampling"]);
+        let mut recording = Recording::start(args!["-p", emitter.pid(), "--profile", "cpu-sampling", "--rundown", "true"]);
         sh("umount /proc/meminfo");
 
         assert_contains(&recording.stop().notes(), "their rundown did not fit in its free memory");
@@ -94,7 +94,7 @@ fn stop_during_rundown(emitter: &Process) -> Process {
     let is_in_rundown = || open_sessions(emitter.pid()) >= 3;
     loop {
         wait_until("no session runs", || open_sessions(emitter.pid()) == 0);
-        let flags = args!["--force", "-o", "t", "-p", emitter.pid(), "--profile", "cpu-sampling"];
+        let flags = args!["--force", "-o", "t", "-p", emitter.pid(), "--profile", "cpu-sampling", "--rundown", "true"];
         let mut recorder = Process::spawn(ucollect(flags));
         wait_until("the rundown has begun or ended", || is_in_rundown() || recorder.output().contains("Recording"));
         recorder.signal(Signal::SIGSTOP);
@@ -135,7 +135,7 @@ fn a_runtime_that_keeps_unloading_assemblies_is_spared_its_rundown() {
             process
         });
         unloading.run_for(1.0);
-        let mut recording = record_all(&["--profile", "cpu-sampling"]);
+        let mut recording = record_all(&["--profile", "cpu-sampling", "--rundown", "true"]);
         unloading.run_for(1.0);
         let trace = recording.stop();
 
