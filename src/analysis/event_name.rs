@@ -45,7 +45,7 @@ impl EventName {
     /// Whether it marks one operation: it is the event that `wanted` names, or the Stop of that pair.
     pub fn counts_as(&self, wanted: &str) -> bool {
         let wanted = plain(wanted);
-        
+
         // A self-describing pair has one name, and differs only in its opcode.
         let is_start_of_namesake = self.stem == self.name && self.edge == Some(Edge::Start);
         self.is_called(&self.name, &wanted) && !is_start_of_namesake

@@ -9,6 +9,7 @@ mod habits;
 mod heap;
 mod internal;
 mod network;
+mod pids;
 mod profiles;
 mod ps;
 mod record;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::bail;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{UsageError, record, say};
+use super::{UsageError, pids, say};
 use crate::model::{Pid, printable};
 use crate::session::OutputPlan;
 use crate::session::inspect::{Progress, Subject};
@@ -18,7 +18,7 @@ const TICK: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 pub struct ProcessArgs {
     /// The process
-    #[arg(short = 'p', long = "process-id", value_name = "PID", value_parser = record::pid, conflicts_with = "name")]
+    #[arg(short = 'p', long = "process-id", value_name = "PID", value_parser = pids::pid, conflicts_with = "name")]
     pid: Option<Pid>,
     /// The one process with this name or entry assembly
     #[arg(short, long, value_name = "NAME")]

@@ -220,7 +220,8 @@ fn template(schema: &EventSchema, payload: &[u8]) -> Option<String> {
 pub fn fuzz(data: &[u8]) {
     for provider in [DIAGNOSTIC_SOURCE_PROVIDER, TASKS_PROVIDER, FRAMEWORK_PROVIDER, HTTP_PROVIDER, DNS_PROVIDER] {
         for id in STEP_IDS {
-            let schema = EventSchema { provider: provider.to_owned(), id, name: "Event".into(), ..EventSchema::default() };
+            let schema =
+                EventSchema { provider: provider.to_owned(), id, name: "Event".into(), ..EventSchema::default() };
             if let Some(kept) = step_payload(&schema, data) {
                 assert_eq!(RequestEvent::parse(&schema, &kept), RequestEvent::parse(&schema, data));
             }

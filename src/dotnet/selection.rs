@@ -61,9 +61,10 @@ impl Selection {
         }
         let wants_compile_starts = profiles.contains(&Profile::DotnetCommon);
         let providers = merge_providers(named.into_iter().chain(implied).chain(clr).chain(counters.providers()))?;
-        let has_brief_jit_events =
-            |it: &Provider| it.name == CLR_PROVIDER && it.keywords & JIT_KEYWORD != 0 && it.level == Level::INFORMATIONAL;
-Ok(Selection {
+        let has_brief_jit_events = |it: &Provider| {
+            it.name == CLR_PROVIDER && it.keywords & JIT_KEYWORD != 0 && it.level == Level::INFORMATIONAL
+        };
+        Ok(Selection {
             cpu_sampling: follows_requests || profiles.contains(&Profile::CpuSampling),
             thread_time: profiles.contains(&Profile::ThreadTime),
             prefers_waits: follows_requests,

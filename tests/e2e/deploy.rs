@@ -23,7 +23,9 @@ fn files_in(folder: &str) -> Vec<PathBuf> {
 fn machine_in(cgroup: &Cgroup, script: &str) -> Command {
     let enter = r#"echo $$ > "$0/cgroup.procs" && exec unshare --cgroup --mount bash -euc "$1""#;
     let mounts = "umount -lR /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup; mount -t tmpfs none /run";
-    cmd!["sh", "-c", enter, cgroup.path, format!("{mounts}\n{script}")]
+    // systemd takes the cgroup of PID 1 for the root.
+    let first_process = "mount --bind /proc/$$/cgroup /proc/1/cgroup";
+    cmd!["sh", "-c", enter, cgroup.path, format!("{mounts}\n{first_process}\n{script}")]
 }
 
 /// A missing privilege is told with its fix.

@@ -17,7 +17,6 @@ const MAX_MESSAGE_CHARS: usize = 500;
 /// A runtime sends at most 1,000 series of Meters, and 20 histograms.
 const MAX_COUNTERS: usize = 10_000;
 
-
 const CATCH_START: u32 = 250;
 const EXCEPTION_ENDED: u32 = 256;
 const ASSEMBLY_LOAD_START: u32 = 290;

@@ -17,7 +17,7 @@ use crate::source::runtime::runtimes_named;
 #[derive(clap::Args)]
 pub struct Args {
     /// The .NET process to watch
-    #[arg(short = 'p', long = "process-id", value_name = "PID", value_parser = crate::cli::record::pid)]
+    #[arg(short = 'p', long = "process-id", value_name = "PID", value_parser = crate::cli::pids::pid)]
     pid: Option<Pid>,
     /// The same, by its entry assembly
     #[arg(short = 'n', long, conflicts_with = "pid")]

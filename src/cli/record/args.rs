@@ -11,7 +11,8 @@ use super::triggers::TriggerArgs;
 use crate::cli::convert::{Format, format_parser};
 use crate::cli::network::{PushArgs, SymbolServerArgs};
 
-use super::values::{PidList, buffer_size, frequency, max_size, period, pid_list};
+use super::values::{buffer_size, frequency, max_size, period};
+use crate::cli::pids::{PidList, pid_list};
 use crate::cli::{UsageError, units};
 use crate::dotnet::Selection;
 use crate::session::{DEFAULT_FREQUENCY, OutputPlan, RecordingOptions};

@@ -16,7 +16,6 @@ use clap::Args;
 pub use self::args::RecordArgs;
 use self::summary::summary_lines;
 use self::terminal::Terminal;
-pub use self::values::pid;
 use super::{convert, report_error};
 use crate::session::check::{Status, preflight};
 use crate::session::launch::Launch;

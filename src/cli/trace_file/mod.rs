@@ -13,7 +13,7 @@ use anyhow::{anyhow, bail};
 use self::progress::ReadingProgress;
 use super::network::DebugFileArgs;
 use super::timeline::Loaded;
-use super::{UsageError, record, units};
+use super::{UsageError, pids, units};
 use crate::analysis::timeline::{self, ClockTime, Input, Period, Request};
 use crate::analysis::{EventVisitor, Filter, Options, Trace};
 use crate::model::Pid;
@@ -27,7 +27,7 @@ const STANDARD_INPUT: &str = "standard input";
 #[command(next_help_heading = "Filters")]
 pub struct Selection {
     /// Only this process; may repeat
-    #[arg(short = 'p', long = "process-id", value_name = "PID", value_delimiter = ',', value_parser = record::pid)]
+    #[arg(short = 'p', long = "process-id", value_name = "PID", value_delimiter = ',', value_parser = pids::pid)]
     pids: Vec<Pid>,
     /// Only processes of this name, or with this entry assembly; may repeat
     #[arg(short = 'n', long = "name", value_name = "NAME")]

@@ -56,7 +56,14 @@ mod tests {
         let mut words = vec![(0, TABLE)];
         words.extend(table.map(|(index, value)| (TABLE + 8 * index, value)));
         words.extend([(0x200, 0x600), (0x600, 0x710), (0x610, 0x800), (0x620, 0x700), (0x700, 11), (0x708, 12)]);
-        words.extend([(0x500, 0x508), (0x508, 0x510), (0x510, 0x518), (0x518, 0x900), (0x900 + 48, SEGMENT), (SEGMENT + 2000, 0x900)]);
+        words.extend([
+            (0x500, 0x508),
+            (0x508, 0x510),
+            (0x510, 0x518),
+            (0x518, 0x900),
+            (0x900 + 48, SEGMENT),
+            (SEGMENT + 2000, 0x900),
+        ]);
         words.extend([(SEGMENT + 1560, 2), (SEGMENT + 4096, 0x700)]);
         words
     }

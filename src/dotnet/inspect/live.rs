@@ -7,10 +7,11 @@ use std::ops::Range;
 
 use super::capture::{Capture, ThreadRoots};
 use super::heap_copy::{HeapCopy, Position};
-use super::objects::{Layout, Layouts};
-use crate::dotnet::memory::{Code, Runtime};
+use super::objects::{Layout, Layouts, type_pointer};
+use super::stack_roots::{ThreadUse, thread_use};
+use super::statics::loader_module;
+use crate::dotnet::memory::{MethodTable, Runtime};
 use crate::gcdump::names;
-use crate::model::arch::code_address;
 
 /// The live objects of a heap.
 pub struct LiveHeap {
@@ -50,7 +51,7 @@ impl LiveHeap {
         let waiting = live.add_dependents(runtime, handles.dependent);
         // A stale word can revive an object whose references a background collection has since freed.
         let broken_references = live.broken_references;
-        let locals = live.objects_seen_by(runtime, &threads);
+        let locals = live.locals(runtime, &threads);
         live.add_roots(runtime, names::LOCALS, locals);
         live.add_dependents(runtime, waiting);
         live.broken_references = broken_references;
@@ -145,10 +146,24 @@ impl LiveHeap {
         addresses
     }
 
+    /// An idle thread is in no code of the application's, so what it seems to hold of that is stale.
+    fn locals(&mut self, runtime: &Runtime, threads: &[ThreadRoots]) -> Vec<u64> {
+        let use_of = |thread| thread_use(runtime, thread, |word| self.heap.locate(word).is_some());
+        let uses: Vec<ThreadUse> = runtime.with_cached_pages(|| threads.iter().map(use_of).collect());
+        let those = |wanted| threads.iter().zip(&uses).filter(move |(_, it)| **it == wanted).map(|(thread, _)| thread);
+        let mut locals = self.objects_seen_by(runtime, those(ThreadUse::Idle));
+        let core_library = runtime.core_library().ok();
+        locals.retain(|&object| {
+            let table = self.heap.word_at(object).map(|word| MethodTable(type_pointer(word)));
+            table.and_then(|table| loader_module(runtime, table).ok()) == core_library
+        });
+        locals.extend(self.objects_seen_by(runtime, those(ThreadUse::Working)));
+        locals
+    }
+
     /// The objects that a word in a register or on a stack points into.
-    fn objects_seen_by(&mut self, runtime: &Runtime, threads: &[ThreadRoots]) -> Vec<u64> {
-        let managed = threads.iter().filter(|thread| self.may_run_managed_code(runtime, thread));
-        let words = managed.flat_map(|thread| thread.registers.iter().chain(&thread.stack));
+    fn objects_seen_by<'a>(&mut self, runtime: &Runtime, threads: impl Iterator<Item = &'a ThreadRoots>) -> Vec<u64> {
+        let words = threads.flat_map(|thread| thread.registers.iter().chain(&thread.stack));
         let mut seen: Vec<(Position, Range<Position>)> = words.filter_map(|&word| self.heap.locate(word)).collect();
         seen.sort_unstable_by_key(|(position, _)| *position);
         let mut addresses = Vec::new();
@@ -164,16 +179,5 @@ impl LiveHeap {
             });
         }
         addresses
-    }
-
-    /// The stacks of the collector's own threads are full of stale pointers, and have no managed return address.
-    fn may_run_managed_code(&self, runtime: &Runtime, thread: &ThreadRoots) -> bool {
-        const LOWEST_CODE: u64 = 1 << 16;
-        let stack = thread.stack_start..thread.stack_start + 8 * thread.stack.len() as u64;
-        let words = thread.registers.iter().chain(&thread.stack).map(|&word| code_address(word));
-        let mut candidates =
-            words.filter(|word| *word >= LOWEST_CODE && !stack.contains(word) && self.heap.locate(*word).is_none());
-        let is_managed = |word| matches!(runtime.code_at(word), Ok(Some(Code::Method(_) | Code::Precompiled { .. })));
-        runtime.with_cached_pages(|| candidates.any(is_managed))
     }
 }

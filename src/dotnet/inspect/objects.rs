@@ -198,7 +198,7 @@ impl Layouts {
 
 /// A collection marks an object in the low bits of its first word.
 #[inline]
-fn type_pointer(first_word: u64) -> u64 {
+pub fn type_pointer(first_word: u64) -> u64 {
     first_word & !7
 }
 

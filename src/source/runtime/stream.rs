@@ -185,7 +185,7 @@ impl Stream<'_> {
                     self.take_event(event, time);
                 }
             }
-Content::Names => self.take_code_change(event, time),
+            Content::Names => self.take_code_change(event, time),
             Content::Rundown => {
                 if let Some(change) = code_change(event) {
                     self.add(Timestamp(0), RecordKind::Runtime(change));

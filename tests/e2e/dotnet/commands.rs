@@ -39,7 +39,19 @@ fn every_listed_profile_and_keyword_is_accepted_and_a_typo_gets_the_nearest() {
         let (profiles, keywords) = listing.split_once("\n\n").unwrap();
         let profiles: Vec<_> =
             profiles.lines().filter_map(|line| line.split(' ').next()).filter(|it| !it.is_empty()).collect();
-        assert_eq!(profiles, ["dotnet-common", "cpu-sampling", "thread-time", "gc-verbose", "gc-collect", "database", "requests"]);
+        assert_eq!(
+            profiles,
+            [
+                "dotnet-common",
+                "cpu-sampling",
+                "thread-time",
+                "gc-verbose",
+                "gc-collect",
+                "database",
+                "requests",
+                "dotnet-sampled-thread-time"
+            ]
+        );
         let keywords = keywords.split_once('\n').unwrap().1.split_whitespace().collect::<Vec<_>>().join("+");
         run(ucollect(["--all", "--duration", "10ms", "--profile", &profiles.join(","), "--clrevents", &keywords]))
             .success();

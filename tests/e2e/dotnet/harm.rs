@@ -65,7 +65,8 @@ fn a_rundown_takes_half_of_the_free_memory_at_most() {
         perform("compile", [&mut emitter]);
         sh("echo 'MemAvailable: 20480 kB' > meminfo; mount --bind meminfo /proc/meminfo");
         let before = peak_mib(emitter.pid());
-        let mut recording = Recording::start(args!["-p", emitter.pid(), "--profile", "cpu-sampling", "--rundown", "true"]);
+        let mut recording =
+            Recording::start(args!["-p", emitter.pid(), "--profile", "cpu-sampling", "--rundown", "true"]);
         sh("umount /proc/meminfo");
 
         assert_contains(&recording.stop().notes(), "their rundown did not fit in its free memory");

@@ -121,7 +121,8 @@ pub fn trace_from_nearby_entry(memory: &dyn Memory, return_address: u64) -> Opti
     }
     let path_from = |&entry: &u64| path_from_entry(memory, entry..return_address + ENTRY_SEARCH_BYTES, return_address);
     // Calls at two depths mean that the path has run on from one function into the next.
-    let paths = entries.iter().rev().take(MAX_ENTRIES_TRIED).filter_map(path_from).filter(|path| path.calls.len() == 1);
+    let is_at_one_depth = |path: &Path<16>| matches!(path.calls[..], [Value::Is(_)]);
+    let paths = entries.iter().rev().take(MAX_ENTRIES_TRIED).filter_map(path_from).filter(is_at_one_depth);
     paths.filter_map(|path| path.machine.rule_now()).find(|rule| rule.saved != [0; 6] && rule.offset % 16 == 0)
 }
 
