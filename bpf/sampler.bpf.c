@@ -52,8 +52,15 @@ int on_wakeup(__u64 *arguments)
 SEC("tp_btf/sched_process_exit")
 int on_exit(__u64 *arguments)
 {
-	note_exit((struct task_struct *)arguments[0]);
-	return 0;
+    note_exit((struct task_struct *)arguments[0]);
+    return 0;
+}
+
+SEC("fentry/vfs_write")
+int on_write(__u64 *arguments)
+{
+    note_crash_report((void *)arguments[1], arguments[2]);
+    return 0;
 }
 
 SEC("iter/task")

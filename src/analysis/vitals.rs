@@ -1,6 +1,6 @@
 //! What a recording saw of one process from outside: its CPU quota, its memory, its queue and its locks.
 
-use crate::nettrace::vitals::{CpuQuota, Deadlock, MemoryUse, Trigger, Vital};
+use crate::nettrace::vitals::{CpuQuota, Deadlock, MemoryUse, Trigger, UnhandledException, Vital};
 
 const MAX_DEADLOCKS: usize = 100;
 
@@ -14,6 +14,7 @@ pub struct Vitals {
     /// Each cycle once.
     pub deadlocks: Vec<Deadlock>,
     pub triggers: Vec<(u64, Trigger)>,
+    pub unhandled_exception: Option<UnhandledException>,
 }
 
 /// The length of a thread pool's queue, which holds until the next look.
@@ -33,6 +34,7 @@ impl Vitals {
             Vital::PoolQueue(queue) => self.queue.push(QueueLook { time, length: queue.length, samples }),
             Vital::Deadlock(deadlock) => self.add_deadlock(deadlock),
             Vital::Trigger(trigger) => self.triggers.push((time, trigger)),
+            Vital::UnhandledException(exception) => self.unhandled_exception = Some(exception),
             Vital::Exit(_) => {}
         }
     }

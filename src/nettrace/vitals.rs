@@ -19,6 +19,7 @@ pub enum Vital {
     PoolQueue(PoolQueue),
     Deadlock(Deadlock),
     Trigger(Trigger),
+    UnhandledException(UnhandledException),
 }
 
 /// What a cgroup's CPU quota did in an interval. Written each second for a process that runs under one.
@@ -96,6 +97,15 @@ pub struct Trigger {
     pub observed: String,
 }
 
+/// The exception that a runtime printed as it died. It comes just before the [`Exit`].
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct UnhandledException {
+    pub type_name: String,
+    pub message: String,
+    /// The first of the application's own in its stack trace. Empty if there is none.
+    pub method: String,
+}
+
 impl CpuQuota {
     pub fn cpus(&self) -> f64 {
         self.quota_us as f64 / self.period_us.max(1) as f64
@@ -124,9 +134,10 @@ const EXIT: u32 = 3;
 const POOL_QUEUE: u32 = 4;
 const DEADLOCK: u32 = 5;
 const TRIGGER: u32 = 6;
+const UNHANDLED_EXCEPTION: u32 = 7;
 
 /// In the order of their ids.
-static SCHEMAS: LazyLock<[Arc<EventSchema>; 6]> = LazyLock::new(|| {
+static SCHEMAS: LazyLock<[Arc<EventSchema>; 7]> = LazyLock::new(|| {
     let number = |name| Field::new(name, FieldKind::U64);
     let small = |name| Field::new(name, FieldKind::I32);
     let text = |name| Field::new(name, FieldKind::Utf16String);
@@ -143,6 +154,7 @@ static SCHEMAS: LazyLock<[Arc<EventSchema>; 6]> = LazyLock::new(|| {
         schema(POOL_QUEUE, "PoolQueue", vec![number("Length")]),
         schema(DEADLOCK, "Deadlock", vec![Field::new("Cycle", FieldKind::Array(Box::new(link)))]),
         schema(TRIGGER, "Trigger", vec![text("Condition"), text("Observed")]),
+        schema(UNHANDLED_EXCEPTION, "UnhandledException", ["Type", "Message", "Method"].map(text).into()),
     ]
 });
 
@@ -155,6 +167,7 @@ impl Vital {
             Vital::PoolQueue(_) => POOL_QUEUE,
             Vital::Deadlock(_) => DEADLOCK,
             Vital::Trigger(_) => TRIGGER,
+            Vital::UnhandledException(_) => UNHANDLED_EXCEPTION,
         };
         SCHEMAS[id as usize - 1].clone()
     }
@@ -189,6 +202,11 @@ impl Vital {
             Vital::Trigger(trigger) => {
                 out.text(&trigger.condition);
                 out.text(&trigger.observed);
+            }
+            Vital::UnhandledException(exception) => {
+                out.text(&exception.type_name);
+                out.text(&exception.message);
+                out.text(&exception.method);
             }
         }
         out.0
@@ -228,6 +246,11 @@ impl Vital {
                 Vital::Deadlock(Deadlock { cycle: links.collect::<Option<_>>()? })
             }
             TRIGGER => Vital::Trigger(Trigger { condition: fields.utf16z()?, observed: fields.utf16z()? }),
+            UNHANDLED_EXCEPTION => Vital::UnhandledException(UnhandledException {
+                type_name: fields.utf16z()?,
+                message: fields.utf16z()?,
+                method: fields.utf16z()?,
+            }),
             _ => return None,
         })
     }
@@ -272,6 +295,7 @@ mod tests {
             (Vital::Exit(Exit::default()), "{Status=-1 Signal=0 OomKilled=-1}"),
             (Vital::Exit(Exit { status: None, signal: Some(9), oom_killed: Some(true) }), "Signal=9 OomKilled=1}"),
             (Vital::PoolQueue(PoolQueue { length: 5000 }), "{Length=5000}"),
+            (Vital::UnhandledException(UnhandledException::default()), r#"{Type="" Message="" Method=""}"#),
             (Vital::Deadlock(Deadlock { cycle: vec![link] }), r#"[{Thread=7 WaitsForThread=8 Lock="Account"}]}"#),
             (Vital::Trigger(Trigger { condition: "crash".into(), observed: String::new() }), r#""crash" Observed=""}"#),
         ];

@@ -18,7 +18,7 @@ use crate::source::sampler::Sampler;
 use crate::source::side_band::SideBand;
 use crate::source::tracepoints::Tracepoints;
 use crate::source::tracker::{Ending, TargetChange, Tracker};
-use crate::source::vitals::{Vitals, exit_record};
+use crate::source::vitals::{Vitals, exit_records};
 use crate::sys::clock;
 
 /// Every wake-up finds the caches cold, so they are rare while there are only CPU samples.
@@ -242,8 +242,9 @@ impl Collector {
                 }
                 (TargetChange::Exited(target), _) => {
                     let told = self.sources.sampler.take_exit(target.pid);
+                    let crash_report = target.is_dotnet.then(|| self.sources.sampler.take_crash_report(target.pid));
                     if self.is_sampling {
-                        self.records.extend(exit_record(target, told));
+                        self.records.extend(exit_records(target, told, crash_report.flatten()));
                     }
                 }
                 (_, None) => {}

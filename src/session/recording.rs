@@ -126,7 +126,10 @@ impl<'a> Recording<'a> {
 
         let mut notes = Vec::from_iter(budgets.note());
         let period_ns = 1_000_000_000 / u64::from(plan.frequency);
-        let sampler = open_sampler(&plan, period_ns, &mut notes)?;
+        let mut sampler = open_sampler(&plan, period_ns, &mut notes)?;
+        if !plan.selection.providers.is_empty() {
+            sampler.watch_for_crash_reports();
+        }
         let event_sources = usize::from(!plan.tracepoints.is_empty()) + 1;
         let event_buffer_bytes =
             plan.buffer_bytes.unwrap_or(EVENT_BUFFER.min(EVENT_BUFFERS_TOTAL / event_sources / cpus.len()));

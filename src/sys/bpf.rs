@@ -42,10 +42,19 @@ pub struct KernelExit {
     pub is_oom_victim: u32,
 }
 
+/// The head of what a runtime printed of an unhandled exception. The text follows.
+#[derive(FromBytes)]
+#[repr(C)]
+struct CrashReportHead {
+    thread: u32,
+    length: u32,
+}
+
 /// The loaded sampler.
 pub struct Programs {
     links: Vec<Link>,
     _exit_link: Link,
+    crash_report_link: Option<Link>,
     skeleton: generated::SamplerSkel<'static>,
 }
 
@@ -106,7 +115,21 @@ impl Programs {
             skeleton.maps.wanted_names.update(&key, &[1], MapFlags::ANY)?;
         }
         let _exit_link = skeleton.progs.on_exit.attach().map_err(explain)?;
-        Ok(Programs { links: Vec::new(), _exit_link, skeleton })
+        Ok(Programs { links: Vec::new(), _exit_link, crash_report_link: None, skeleton })
+    }
+
+    /// Starts to look at every write for a runtime's crash report. A kernel without function tracing refuses.
+    pub fn watch_for_crash_reports(&mut self) {
+        self.crash_report_link = self.skeleton.progs.on_write.attach().ok();
+    }
+
+    /// The thread that wrote it, and its text.
+    pub fn take_crash_report(&self, pid: Pid) -> Option<(u32, String)> {
+        let (reports, key) = (&self.skeleton.maps.crash_reports, pid.0.to_ne_bytes());
+        let bytes = reports.lookup(&key, MapFlags::ANY).ok()??;
+        let _ = reports.delete(&key);
+        let (head, text) = CrashReportHead::read_from_prefix(&bytes).ok()?;
+        Some((head.thread, String::from_utf8_lossy(text.get(..head.length as usize)?).into_owned()))
     }
 
     pub fn take_exit(&self, pid: Pid) -> Option<KernelExit> {

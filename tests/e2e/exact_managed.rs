@@ -168,3 +168,19 @@ fn the_last_moments_of_a_killed_runtime_get_no_wrong_name() {
         }
     });
 }
+
+#[test]
+fn code_that_took_anothers_place_just_before_a_kill_is_left_unnamed() {
+    isolated_alone(|| {
+        let app = managed("Turnover", 10);
+        let mut workload = Process::ready(app.command(["dynamic", "die"]).env("DOTNET_TieredCompilation", "0"));
+        let (pid, mut recording) = (workload.pid(), Recording::start(ALL_CPU));
+        sh(&format!("touch go-{pid}"));
+        workload.wait();
+        let trace = recording.stop();
+
+        let last = trace.samples(pid).through(&["DieInSuccessor", "CallsPear"]);
+        last.assert_share(&[".Apple("], ..=0.0);
+        assert_within("samples in the successor", last.through(&["CallsPear", "unnamed code"]).len(), 1..);
+    });
+}

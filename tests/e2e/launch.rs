@@ -123,8 +123,10 @@ fn stdio_and_the_exit_status_pass_through() {
 #[test]
 fn the_command_starts_as_it_would_without_ucollect() {
     isolated(|| {
+        // Signal 33 is left out: the C library takes it for itself in any program with threads.
         let probes = [
-            "grep -E '^(Sig(Blk|Ign)|Umask|NSpgid|NSsid|Cpus_allowed):|^Max' -h /proc/self/status /proc/self/limits",
+            "grep -E '^(Sig(Blk|Ign)|Umask|NSpgid|NSsid|Cpus_allowed):|^Max' -h /proc/self/status /proc/self/limits \
+                | sed -E 's/^(SigIgn:.{8})./\\1-/'",
             "ls /proc/self/fd",
             "env -u DOTNET_DiagnosticPorts -u _",
         ];

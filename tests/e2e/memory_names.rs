@@ -13,8 +13,8 @@ fn earlier_code_is_named_with_diagnostics_off_and_no_rundown_is_asked_for_with_t
             shop.run_for(1.0);
             let trace = recording.stop();
             let main_thread = trace.samples(shop.pid()).on_thread(shop.pid());
-            main_thread.assert_share(&["__libc_start_main", "Shop!Program.<Main>$"], 99.0..);
-            main_thread.assert_share(&["<Main>$", "Shop!Catalog.Search"], 10.0..);
+            main_thread.assert_share(&["__libc_start_main", "shop!Program.<Main>$"], 99.0..);
+            main_thread.assert_share(&["<Main>$", "shop!Catalog.Search"], 10.0..);
             assert!(!trace.notes().contains("rundown") && !trace.notes().contains("names"), "{}", trace.notes());
         }
     });
@@ -30,7 +30,7 @@ fn an_older_runtime_falls_back_to_a_rundown_and_says_so() {
         trace
             .samples(workload.pid())
             .on_thread(workload.pid())
-            .assert_share(&["__libc_start_main", "<Main>$", "Mill!Mill.Grind"], 95.0..);
+            .assert_share(&["__libc_start_main", "<Main>$", "mill!Mill.Grind"], 95.0..);
         assert_contains(&trace.notes(), "its method names come from events, as the memory of .NET 6");
         assert!(!trace.gcs.is_empty());
     });

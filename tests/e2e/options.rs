@@ -184,18 +184,17 @@ fn the_frequency_sets_the_rate_and_the_weights_still_add_up_to_cpu_time() {
 }
 
 #[test]
-fn without_rundown_only_code_compiled_earlier_is_unnamed() {
+fn without_rundown_earlier_code_is_named_only_where_memory_can_be_read() {
     isolated(|| {
-        // Without tiers, Quote is compiled once, before the workload is ready.
-        let shop = Process::ready(managed("Shop", 10).command(["600"]).env("DOTNET_TieredCompilation", "0"));
+        let workloads = [6, 10].map(|major| Process::ready(managed("Mill", major).command([""; 0]).env("DOTNET_TieredCompilation", "0")));
         let mut recording = Recording::start(ALL_CPU.into_iter().chain(["--rundown", "false"]));
-        shop.run_for(1.0);
+        workloads[0].run_for(0.5);
         let trace = recording.stop();
 
-        let main = trace.samples(shop.pid()).on_thread(shop.pid());
-        main.assert_share(&["Quote"], ..=0.0);
-        main.assert_share(&["Sort"], 10.0..);
-        main.assert_share(&["__libc_start_main"], 90.0..);
+        let [old, new] = workloads.each_ref().map(|it| trace.samples(it.pid()).on_thread(it.pid()));
+        old.assert_share(&["<Main>$"], ..=0.0);
+        old.assert_share(&["__libc_start_main"], 90.0..);
+        new.assert_share(&["__libc_start_main", "<Main>$", "Mill.Grind"], 90.0..);
     });
 }
 

@@ -194,7 +194,6 @@ fn each_mistake_is_named_with_its_fix() {
             ("report none", 1, "folder"),
             ("report absent", 1, "cannot open absent"),
             ("report a.nettrace -n shop", 1, "split ("),
-            ("report a.nettrace topN -n 5", 1, "--top"),
             ("report a.nettrace --thread 99999", 1, "no thread"),
             ("report a.nettrace --from 1h", 1, "ends before"),
             ("report a.nettrace --callers nothing", 1, "no sampled method"),

@@ -168,7 +168,7 @@ fn a_busy_service_survives_200_attaches() {
                 recorder.wait_for("Recording");
                 recorder.signal(Signal::SIGINT);
                 assert_eq!(recorder.wait(), 0);
-                assert_contains(&recorder.output(), "2 rundowns");
+                assert_contains(&recorder.output(), "2 processes");
             } else {
                 sleep(f64::from(turn) * 0.002);
             }

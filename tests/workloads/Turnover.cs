@@ -1,8 +1,9 @@
 // Runs collectible code, frees it, and runs code of another name in its place, many times a second.
-// Usage: Turnover dynamic|assembly. It begins when a file named "go-PID" appears.
+// Usage: Turnover dynamic|assembly [die]. It begins when a file named "go-PID" appears.
 using System.Reflection;
 using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
+using System.Runtime.InteropServices;
 
 static class Turnover
 {
@@ -17,15 +18,36 @@ static class Turnover
         for (int round = 0; ; round++)
         {
             if (round % 3 == 0) CallsApple(); else CallsPear();
-            // Code is freed a few collections after its last use.
-            for (int i = 0; i < 4; i++)
-            {
-                GC.Collect();
-                GC.WaitForPendingFinalizers();
-            }
+            Collect();
             if (round == 3) Console.WriteLine("turning");
+            if (round == 6 && arguments is [_, "die"]) DieInSuccessor();
         }
     }
+
+    // A runtime that has been quiet sends its next events 100 ms after the first. So Apple's end is never told.
+    [MethodImpl(MethodImplOptions.NoOptimization)]
+    static void DieInSuccessor()
+    {
+        raise(0);
+        CallsApple();
+        Thread.Sleep(400);
+        Collect();
+        CallsPear();
+        raise(9);
+    }
+
+    // Code is freed a few collections after its last use.
+    static void Collect()
+    {
+        for (int i = 0; i < 4; i++)
+        {
+            GC.Collect();
+            GC.WaitForPendingFinalizers();
+        }
+    }
+
+    [DllImport("libc")]
+    static extern int raise(int signal);
 
     [MethodImpl(MethodImplOptions.NoInlining)]
     static long CallsApple() => Make("Apple")(10_000_000) + 1;

@@ -31,19 +31,18 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
 }
 
 fn crash<'a>(subject: &Subject<'a>, ending: &Ending) -> Finding<'a> {
-    let (trace, exit) = (subject.trace, ending.exit);
+    let exit = ending.exit;
     let at = number(seconds(ending.time));
-    let exception = ending.exception.map(|thrown| trace.text(thrown.type_name));
-    let method = ending.method.map(|method| subject.method(Some(method)));
+    let (exception, method) = exception_and_method(subject, ending);
     let place = method.map(|method| format!(" in {}", brief(method))).unwrap_or_default();
     let signal = exit.signal_name();
-    let text = match (ending.exception, signal.as_deref()) {
+    let text = match (exception, signal.as_deref()) {
         _ if exit.oom_killed == Some(true) => {
             format!("was killed at {at} s for lack of memory{}", memory_at_end(subject))
         }
-        (Some(thrown), _) => {
-            let message = trace.text(thrown.message).replace(['\r', '\n'], " ");
-            let type_name = brief_type(trace.text(thrown.type_name));
+        (Some((type_name, message)), _) => {
+            let message = message.replace(['\r', '\n'], " ");
+            let type_name = brief_type(type_name);
             format!("crashed at {at} s on an unhandled {type_name}{place} (\"{}\")", clipped(&message, MESSAGE_WIDTH))
         }
         (None, Some("SIGKILL")) if exit.oom_killed.is_some() => {
@@ -60,11 +59,22 @@ fn crash<'a>(subject: &Subject<'a>, ending: &Ending) -> Finding<'a> {
     let fields = json!({
         "at_seconds": seconds(ending.time),
         "signal": signal,
-        "exception": exception,
+        "exception": exception.map(|(type_name, _)| type_name),
         "method": method,
         "oom_killed": exit.oom_killed,
     });
     subject.finding("crash", Rank::Ended, &text, next_step(subject, ending), fields)
+}
+
+/// The exception is a type and a message. What the runtime printed is certain, while its last events may be missing.
+fn exception_and_method<'a>(subject: &Subject<'a>, ending: &Ending) -> (Option<(&'a str, &'a str)>, Option<&'a str>) {
+    if let Some(printed) = &subject.process.vitals.unhandled_exception {
+        let method = Some(printed.method.as_str()).filter(|method| !method.is_empty());
+        return (Some((&printed.type_name, &printed.message)), method);
+    }
+    let text = |id| subject.trace.text(id);
+    let exception = ending.exception.map(|thrown| (text(thrown.type_name), text(thrown.message)));
+    (exception, ending.method.map(|method| subject.method(Some(method))))
 }
 
 fn failure<'a>(subject: &Subject<'a>, ending: &Ending, status: u8) -> Finding<'a> {

@@ -2,6 +2,7 @@
 //!
 //! Nodes go by their number in a depth-first walk. Nothing recurses, since a list can be millions of nodes long.
 
+use super::roots::outlives_locals;
 use crate::gcdump::{Graph, NodeId};
 
 const NONE: u32 = u32::MAX;
@@ -10,6 +11,18 @@ const NONE: u32 = u32::MAX;
 pub struct Dominators {
     pub nodes: Vec<NodeId>,
     pub dominator: Vec<u32>,
+}
+
+/// A graph in which a local variable takes nothing from what a lasting root retains, since it only passes by.
+struct Holds<'a> {
+    graph: &'a Graph,
+    is_lasting: Vec<bool>,
+}
+
+impl Holds<'_> {
+    fn counts(&self, from: NodeId, to: NodeId) -> bool {
+        self.is_lasting[from as usize] || !self.is_lasting[to as usize]
+    }
 }
 
 /// The depth-first tree.
@@ -26,8 +39,9 @@ struct Lists {
 }
 
 pub fn dominators(graph: &Graph) -> Dominators {
-    let Walk { nodes, numbers, parent } = walk(graph);
-    let (semi, later) = split_predecessors(graph, &nodes, &numbers);
+    let holds = Holds { graph, is_lasting: outlives_locals(graph) };
+    let Walk { nodes, numbers, parent } = walk(&holds);
+    let (semi, later) = split_predecessors(&holds, &nodes, &numbers);
     drop(numbers);
     let count = nodes.len();
     let mut forest = Forest { ancestor: parent, best: (0..count as u32).collect(), semi, path: Vec::new() };
@@ -59,7 +73,8 @@ pub fn dominators(graph: &Graph) -> Dominators {
     Dominators { nodes, dominator }
 }
 
-fn walk(graph: &Graph) -> Walk {
+fn walk(holds: &Holds<'_>) -> Walk {
+    let graph = holds.graph;
     let count = graph.node_count();
     let mut walk =
         Walk { nodes: Vec::with_capacity(count), numbers: vec![NONE; count], parent: Vec::with_capacity(count) };
@@ -69,12 +84,13 @@ fn walk(graph: &Graph) -> Walk {
     // Each entry is a number, and how many of its node's references have been followed.
     let mut stack = vec![(0_u32, 0_u32)];
     while let Some((number, followed)) = stack.last_mut() {
-        let Some(&target) = graph.references_of(walk.nodes[*number as usize]).get(*followed as usize) else {
+        let node = walk.nodes[*number as usize];
+        let Some(&target) = graph.references_of(node).get(*followed as usize) else {
             stack.pop();
             continue;
         };
         *followed += 1;
-        if walk.numbers[target as usize] == NONE {
+        if walk.numbers[target as usize] == NONE && holds.counts(node, target) {
             let next = walk.nodes.len() as u32;
             walk.numbers[target as usize] = next;
             walk.nodes.push(target);
@@ -86,10 +102,11 @@ fn walk(graph: &Graph) -> Walk {
 }
 
 /// Returns each node's lowest predecessor, and those that come after it. Most references need no room that way.
-fn split_predecessors(graph: &Graph, nodes: &[NodeId], numbers: &[u32]) -> (Vec<u32>, Lists) {
+fn split_predecessors(holds: &Holds<'_>, nodes: &[NodeId], numbers: &[u32]) -> (Vec<u32>, Lists) {
     let references = || {
         (0_u32..).zip(nodes).flat_map(|(from, &node)| {
-            graph.references_of(node).iter().map(move |&target| (from, numbers[target as usize] as usize))
+            let targets = holds.graph.references_of(node).iter().filter(move |&&target| holds.counts(node, target));
+            targets.map(move |&target| (from, numbers[target as usize] as usize))
         })
     };
     let mut lowest: Vec<u32> = (0..nodes.len() as u32).collect();

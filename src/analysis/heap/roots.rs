@@ -49,6 +49,13 @@ pub fn holders(graph: &Graph) -> Vec<NodeId> {
     tree.holders
 }
 
+/// By node: whether it would stay alive without any local variable.
+pub fn outlives_locals(graph: &Graph) -> Vec<bool> {
+    let mut tree = Tree::new(graph);
+    tree.grow(graph.root, graph.root, |node| !graph.is_object(node) && graph.name_of(node) == names::LOCALS);
+    graph.nodes().map(|node| tree.has(node)).collect()
+}
+
 /// A leak is held by a static or a handle. A local variable only happens to see it.
 fn rank(group: &str) -> Option<usize> {
     const ORDER: [&str; 9] = [

@@ -37,6 +37,21 @@ fn a_long_list_is_retained_once_and_has_one_short_path() {
 }
 
 #[test]
+fn a_local_variable_takes_nothing_from_what_a_static_retains() {
+    let graph = graph_of(&[
+        (names::ROOT, 0, &[1, 2]),
+        (names::LOCALS, 0, &[3]),
+        (names::STATICS, 0, &[4]),
+        ("Closure", 24, &[5]),
+        ("Shelf", 24, &[5]),
+        ("List", 1000, &[]),
+    ]);
+    let contents = contents_with_retained_sizes(&graph);
+    let retained = |name| contents.types.iter().find(|row| row.name == name).unwrap().retained_bytes;
+    assert_eq!([retained("Shelf"), retained("Closure")], [1024, 24]);
+}
+
+#[test]
 fn a_run_of_types_is_folded_only_when_it_repeats() {
     let chain = |types: &[&str]| {
         let next: Vec<[NodeId; 1]> = (1..types.len() as NodeId).chain([0]).map(|next| [next]).collect();

@@ -15,8 +15,6 @@ use crate::model::{Memory, Registers, SharedMemory};
 /// A function may keep values this far below the stack pointer.
 const RED_ZONE: u64 = 128;
 const MAX_STACK_BYTES: u64 = 256 << 20;
-/// `syscall` on x86-64, and `svc #0` on arm64.
-const SYSTEM_CALLS: [&[u8]; 2] = [&[0x0f, 0x05], &[0x01, 0, 0, 0xd4]];
 /// Where the kernel lists `fs_base` among the registers. The C library keeps that at the top of a thread's stack.
 const THREAD_POINTER: Option<usize> = if cfg!(target_arch = "x86_64") { Some(21) } else { None };
 
@@ -35,7 +33,6 @@ pub struct ThreadRoots {
     pub registers: Vec<u64>,
     pub stack_start: u64,
     pub stack: Vec<u64>,
-    pub is_waiting: bool,
 }
 
 impl ThreadRoots {
@@ -51,24 +48,8 @@ impl ThreadRoots {
         let mut stack = vec![0_u64; ((range.end - range.start).min(MAX_STACK_BYTES) / 8) as usize];
         let count = memory.read(range.start, stack.as_mut_bytes());
         stack.truncate(count / 8);
-        let is_waiting = is_in_system_call(memory, registers) == Some(true);
-        ThreadRoots { registers: registers.to_vec(), stack_start: range.start, stack, is_waiting }
+        ThreadRoots { registers: registers.to_vec(), stack_start: range.start, stack }
     }
-
-    /// The word of the stack that lies at `address`.
-    pub(super) fn index_of(&self, address: u64) -> Option<usize> {
-        let index = (address.checked_sub(self.stack_start)? / 8) as usize;
-        (index < self.stack.len()).then_some(index)
-    }
-}
-
-/// The kernel leaves such a thread at the call's instruction, or just after it. `None` if its code cannot be read.
-pub fn is_in_system_call(memory: &dyn Memory, registers: &[u64]) -> Option<bool> {
-    let mut around = [0; 8];
-    let address = Registers::from_kernel_words(registers)?.ip();
-    let is_readable = memory.read(address.wrapping_sub(4), &mut around) == around.len();
-    let (before, after) = around.split_at(4);
-    is_readable.then(|| SYSTEM_CALLS.iter().any(|call| before.ends_with(call) || after.starts_with(call)))
 }
 
 /// A heap and its roots at one moment.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::capture::{Capture, ThreadRoots};
 use super::heap_copy::{HeapCopy, Position};
 use super::objects::{Layout, Layouts, type_pointer};
-use super::stack_roots::{ThreadUse, thread_use};
+use super::stack_roots::split_stack;
 use super::statics::loader_module;
 use crate::dotnet::memory::{MethodTable, Runtime};
 use crate::gcdump::names;
@@ -146,24 +146,23 @@ impl LiveHeap {
         addresses
     }
 
-    /// An idle thread is in no code of the application's, so what it seems to hold of that is stale.
+    /// Frames that only dispatch work need none of the application's objects, so a word there that has one is stale.
     fn locals(&mut self, runtime: &Runtime, threads: &[ThreadRoots]) -> Vec<u64> {
-        let use_of = |thread| thread_use(runtime, thread, |word| self.heap.locate(word).is_some());
-        let uses: Vec<ThreadUse> = runtime.with_cached_pages(|| threads.iter().map(use_of).collect());
-        let those = |wanted| threads.iter().zip(&uses).filter(move |(_, it)| **it == wanted).map(|(thread, _)| thread);
-        let mut locals = self.objects_seen_by(runtime, those(ThreadUse::Idle));
+        let split = |thread| Some((thread, split_stack(runtime, thread, |word| self.heap.locate(word).is_some())?));
+        let managed: Vec<_> = runtime.with_cached_pages(|| threads.iter().filter_map(split).collect());
+        let mut locals = self.objects_seen_by(runtime, managed.iter().flat_map(|(_, stack)| stack.dispatch));
         let core_library = runtime.core_library().ok();
         locals.retain(|&object| {
             let table = self.heap.word_at(object).map(|word| MethodTable(type_pointer(word)));
             table.and_then(|table| loader_module(runtime, table).ok()) == core_library
         });
-        locals.extend(self.objects_seen_by(runtime, those(ThreadUse::Working)));
+        let at_work = managed.iter().flat_map(|(thread, stack)| thread.registers.iter().chain(stack.work));
+        locals.extend(self.objects_seen_by(runtime, at_work));
         locals
     }
 
-    /// The objects that a word in a register or on a stack points into.
-    fn objects_seen_by<'a>(&mut self, runtime: &Runtime, threads: impl Iterator<Item = &'a ThreadRoots>) -> Vec<u64> {
-        let words = threads.flat_map(|thread| thread.registers.iter().chain(&thread.stack));
+    /// The objects that any of the words points into.
+    fn objects_seen_by<'a>(&mut self, runtime: &Runtime, words: impl Iterator<Item = &'a u64>) -> Vec<u64> {
         let mut seen: Vec<(Position, Range<Position>)> = words.filter_map(|&word| self.heap.locate(word)).collect();
         seen.sort_unstable_by_key(|(position, _)| *position);
         let mut addresses = Vec::new();

@@ -20,7 +20,7 @@ mod statics;
 mod tasks;
 mod threads;
 
-pub use capture::{Capture, CaptureError, Capturer, ThreadRoots, is_in_system_call};
+pub use capture::{Capture, CaptureError, Capturer, ThreadRoots};
 pub use graph::{graph_bytes, heap_graph};
 pub use live::LiveHeap;
 pub use locks::{LockKind, LockWait, cycles, lasting_waits};

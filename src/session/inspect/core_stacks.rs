@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 use super::live_heap::core_threads;
 use super::subject::Subject;
 use crate::binary::core_file::{CoreMemory, CoreThread, FileMapping};
-use crate::dotnet::inspect::{ThreadRoots, is_in_system_call};
+use crate::dotnet::inspect::ThreadRoots;
 use crate::dotnet::memory::{Code, Module, Runtime};
 use crate::model::arch::code_address;
 use crate::model::{FileOffset, Memory, Pid, Registers, Tid, Timestamp};
@@ -25,7 +25,8 @@ use crate::sys::guarded_file::GuardedFile;
 const START: Timestamp = Timestamp(1_000_000_000);
 const SAMPLED: Timestamp = Timestamp(1_001_000_000);
 const END: Timestamp = Timestamp(1_002_000_000);
-
+/// `syscall` on x86-64, and `svc #0` on arm64.
+const SYSTEM_CALLS: [&[u8]; 2] = [&[0x0f, 0x05], &[0x01, 0, 0, 0xd4]];
 const MAX_REBUILT_BYTES: u64 = 1 << 30;
 
 pub fn write_core_stacks(subject: &Subject, core: &Arc<CoreMemory>, output: OutputPlan) -> anyhow::Result<()> {
@@ -52,9 +53,15 @@ pub fn write_core_stacks(subject: &Subject, core: &Arc<CoreMemory>, output: Outp
     write_records(records, START, END, output)
 }
 
-/// The threads that were not in a system call.
+/// The threads that were not in a system call. The kernel leaves the others at its instruction, or just after it.
 pub fn running_threads(core: &CoreMemory) -> BTreeSet<u32> {
-    let is_running = |thread: &&CoreThread| is_in_system_call(core, &thread.registers) == Some(false);
+    let is_running = |thread: &&CoreThread| {
+        let address = Registers::from_kernel_words(&thread.registers).map_or(0, |registers| registers.ip());
+        let mut around = [0; 8];
+        let is_readable = core.read(address.wrapping_sub(4), &mut around) == around.len();
+        let (before, after) = around.split_at(4);
+        is_readable && !SYSTEM_CALLS.iter().any(|call| before.ends_with(call) || after.starts_with(call))
+    };
     core.layout.threads.iter().filter(is_running).map(|thread| thread.tid).collect()
 }
 

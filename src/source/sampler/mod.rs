@@ -126,6 +126,17 @@ impl Sampler {
         self.bpf()?.programs.take_exit(pid)
     }
 
+    /// What a .NET target printed of an unhandled exception, with the thread that did.
+    pub fn take_crash_report(&mut self, pid: Pid) -> Option<(u32, String)> {
+        self.bpf()?.programs.take_crash_report(pid)
+    }
+
+    pub fn watch_for_crash_reports(&mut self) {
+        if let Some(sampler) = self.bpf() {
+            sampler.programs.watch_for_crash_reports();
+        }
+    }
+
     pub fn resend_stacks(&mut self) {
         if let Some(sampler) = self.bpf() {
             sampler.programs.resend_stacks();

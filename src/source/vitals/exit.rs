@@ -3,14 +3,24 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use super::crash_report;
 use crate::model::Tid;
 use crate::nettrace::vitals::{Exit, Vital};
 use crate::record::Record;
 use crate::source::tracker::{ExitedTarget, proc};
 use crate::sys::bpf::KernelExit;
 
+/// `report` is a thread's id, and what it printed of an unhandled exception.
+pub fn exit_records(target: ExitedTarget, told: Option<KernelExit>, report: Option<(u32, String)>) -> Vec<Record> {
+    // A program can print the same words and live on.
+    let fatal = report.filter(|(thread, _)| told.is_some_and(|told| told.fatal_thread == *thread));
+    let exception = fatal.and_then(|(_, text)| crash_report::parse(&text));
+    let exception = exception.map(|it| Record::vital(target.pid, target.time, &Vital::UnhandledException(it)));
+    exception.into_iter().chain(exit_record(target, told)).collect()
+}
+
 /// `None` for an end that is not worth a row. Without `told`, the status is known only until the parent has it.
-pub fn exit_record(target: ExitedTarget, told: Option<KernelExit>) -> Option<Record> {
+fn exit_record(target: ExitedTarget, told: Option<KernelExit>) -> Option<Record> {
     let of_zombie = || proc::stat(target.pid).filter(|stat| stat.state == 'Z')?.exit_code;
     let status = told.map(|told| told.wait_status).or_else(of_zombie).map(ExitStatus::from_raw);
     if !target.is_dotnet && status.is_none_or(|status| status.success()) {

@@ -2,6 +2,7 @@
 //!
 //! The readings are taken on a thread of their own, since a target's memory can be slow to answer.
 
+mod crash_report;
 mod exit;
 mod limits;
 mod target;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-pub use self::exit::exit_record;
+pub use self::exit::exit_records;
 use self::limits::Limits;
 use self::target::Target;
 use super::inbox::Inbox;

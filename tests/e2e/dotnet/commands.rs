@@ -158,7 +158,7 @@ fn counters_are_recorded_beside_the_default_profiles() {
         let trace = recording.stop();
 
         for pid in emitters.iter().map(Process::pid) {
-            assert_named_by_rundown(&trace, pid);
+            assert_earlier_code_is_named(&trace, pid);
             let level = trace.named("System.Diagnostics.Metrics/UpDownCounterRateValuePublished").of(pid)[0];
             assert_eq!((level.field("instrumentName"), level.field("value")), ("queue", "12"));
             assert_contains(&format!("{:?}", trace.named("Emitter/EventCounters").of(pid)[0].fields), "stock");

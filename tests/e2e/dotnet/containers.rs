@@ -50,7 +50,7 @@ fn every_kind_of_container_gives_its_events_under_the_hosts_ids_and_clock() {
 
         for &pid in &pids {
             assert_burst(&trace, pid);
-            assert_named_by_rundown(&trace, pid);
+            assert_earlier_code_is_named(&trace, pid);
             let (samples, event) = (trace.samples(pid), trace.named("Emitter/Typed").of(pid)[0]);
             let (before, after) = (samples.through(&["CompiledEarly"]), samples.through(&["CompiledLate"]));
             assert_within("the time of its first event", event.ms, before.last().unwrap().ms..after[0].ms);
@@ -90,7 +90,7 @@ fn a_sidecar_reaches_the_process_that_shares_its_pid_namespace() {
         run(cmd!["kill", "-INT", recording.child_pid()]).success();
         let trace = recording.finish(0);
 
-        assert_named_by_rundown(&trace, 1);
+        assert_earlier_code_is_named(&trace, 1);
         assert_eq!(trace.named("Emitter/Typed").of(1).on_thread(1).through(&["Actions.Burst"]).len(), 100);
     });
 }

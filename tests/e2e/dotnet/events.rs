@@ -15,7 +15,7 @@ fn dotnet_8_and_10_stream_their_events_and_names_into_one_file() {
 
         for pid in emitters.iter().map(Process::pid) {
             assert_burst(&trace, pid);
-            assert_named_by_rundown(&trace, pid);
+            assert_earlier_code_is_named(&trace, pid);
             let late = trace.samples(pid).through(&["emitter!Actions.CompiledLate(int32)["]);
             assert_within("samples in a method compiled during the recording", late.len(), 20..);
             let first_event = trace.named("Emitter/Typed").of(pid)[0];
@@ -42,7 +42,7 @@ fn a_process_that_starts_later_is_attached_and_read_to_its_end() {
         let trace = recording.stop();
 
         for pid in emitters.iter().map(Process::pid) {
-            assert_named_by_rundown(&trace, pid);
+            assert_earlier_code_is_named(&trace, pid);
             assert_eq!(trace.named("Emitter/Typed").of(pid).len(), 100);
         }
         assert!(!trace.notes().contains("missing"), "{}", trace.notes());
@@ -86,7 +86,7 @@ fn in_a_flood_received_and_lost_add_up_and_names_survive() {
     isolated_alone(|| {
         let mut emitter = Process::ready(managed("Emitter", 10).command(args![SENT]));
         let mut recording =
-            record_all(&["--profile", "cpu-sampling", "--providers", "Emitter", "--transport", "socket"]);
+            record_all(&["--profile", "cpu-sampling", "--providers", "Emitter", "--transport", "socket", "--runtime-buffer", "4MiB"]);
         let freezer = Cgroup::new("recorder");
         freezer.add(recording.pid());
         // While the recorder is frozen the runtime's buffer must overflow, and the target must not wait.
@@ -117,7 +117,7 @@ fn profiles_and_keywords_choose_the_events() {
         let [verbose, collect, keyword] = recordings.each_mut().map(Recording::stop);
 
         let ticks =
-            |trace: &Trace| trace.named(&format!("{CLR}/GC/AllocationTick")).through(&["Actions.Allocate"]).len();
+            |trace: &Trace| trace.all().filter(|event| event.name.starts_with(CLR)).through(&["Actions.Allocate"]).len();
         let thrown = |trace: &Trace| trace.named(&format!("{CLR}/Exception/Start")).len();
         let induced = |trace: &Trace| trace.gcs.iter().filter(|gc| gc.reason == "Induced").count();
         assert_eq!([&verbose, &collect, &keyword].map(|it| (thrown(it), induced(it))), [(5, 3), (0, 3), (5, 0)]);

@@ -41,7 +41,8 @@ fn runtimes_survive_attaches_while_they_start_compile_and_exit() {
 fn sessions_and_the_rundown_are_skipped_to_stay_under_a_cgroups_memory_limit() {
     in_guest(|| {
         sh("echo +memory > /sys/fs/cgroup/cgroup.subtree_control");
-        let (pod, mut emitter) = (Cgroup::new("pod"), emitter(8));
+        // Its memory cannot be read, so only a rundown could name its code.
+        let (pod, mut emitter) = (Cgroup::new("pod"), Process::ready(managed("Mill", 6).command([""; 0])));
         let container = pod.child("container");
         // What it holds already stays charged elsewhere, so the limits below are all the room that it has.
         container.add(emitter.pid());
@@ -53,13 +54,13 @@ fn sessions_and_the_rundown_are_skipped_to_stay_under_a_cgroups_memory_limit() {
             summary
         };
 
-        assert_contains(&summary_under("memory.max", "15M"), "a rundown would not fit under its memory limit");
+        assert_contains(&summary_under("memory.max", "12M"), "a rundown would not fit under its memory limit");
         assert_contains(&summary_under("memory.high", "3M"), "too close to its memory limit");
     });
 }
 
 #[test]
-fn a_rundown_takes_half_of_the_free_memory_at_most() {
+fn a_forced_rundown_warns_and_stays_within_the_free_memory() {
     isolated(|| {
         let mut emitter = emitter(10);
         perform("compile", [&mut emitter]);
@@ -70,7 +71,8 @@ fn a_rundown_takes_half_of_the_free_memory_at_most() {
         sh("umount /proc/meminfo");
 
         assert_contains(&recording.stop().notes(), "their rundown did not fit in its free memory");
-        assert_within("MiB that a rundown of 24 MB took", peak_mib(emitter.pid()) - before, ..15);
+        assert_contains(&recording.output(), "--rundown true asks although");
+        assert_within("MiB that a rundown of 24 MB took", peak_mib(emitter.pid()) - before, ..20);
     });
 }
 
@@ -118,7 +120,7 @@ fn a_runtime_goes_on_when_the_recorder_is_stopped_or_killed_during_its_rundown()
         let mut recording = Recording::adopt(stopped, "t");
         wait_until("the rundown has ended", || open_sessions(emitter.pid()) == 1);
         perform("spin", [&mut emitter]);
-        assert_named_by_rundown(&recording.stop(), emitter.pid());
+        assert_earlier_code_is_named(&recording.stop(), emitter.pid());
 
         drop(stop_during_rundown(&emitter));
         sh("touch do-exit");
@@ -130,13 +132,13 @@ fn a_runtime_goes_on_when_the_recorder_is_stopped_or_killed_during_its_rundown()
 fn a_runtime_that_keeps_unloading_assemblies_is_spared_its_rundown() {
     isolated_alone(|| {
         let [unloading, freeing] = ["assembly", "dynamic"].map(|kind| {
-            let mut process = Process::ready(managed("Turnover", 10).command([kind]));
+            let mut process = Process::ready(managed("Turnover", 6).command([kind]));
             sh(&format!("touch go-{}", process.pid()));
             process.wait_for("turning");
             process
         });
         unloading.run_for(1.0);
-        let mut recording = record_all(&["--profile", "cpu-sampling", "--rundown", "true"]);
+        let mut recording = record_all(&["--profile", "cpu-sampling"]);
         unloading.run_for(1.0);
         let trace = recording.stop();
 

@@ -3,6 +3,7 @@
 mod commands;
 mod containers;
 mod events;
+mod fields;
 mod harm;
 mod unreachable;
 mod user_events;
@@ -69,9 +70,9 @@ fn assert_burst(trace: &Trace, pid: u32) {
     assert_eq!(trace.gcs.iter().filter(|gc| gc.pid == pid && gc.reason == "Induced").count(), 3);
 }
 
-/// Asserts that an emitter's `spin` was sampled, in a method that only a rundown could name.
+/// Asserts that an emitter's `spin` was sampled, in a method that was compiled before the recording.
 #[track_caller]
-fn assert_named_by_rundown(trace: &Trace, pid: u32) {
+fn assert_earlier_code_is_named(trace: &Trace, pid: u32) {
     let named = trace.samples(pid).through(&["<Main>$", "emitter!Actions.CompiledEarly(int32)"]);
-    assert_within("samples with a name from the rundown", named.len(), 20..);
+    assert_within("named samples in earlier code", named.len(), 20..);
 }

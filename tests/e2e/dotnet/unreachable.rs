@@ -25,7 +25,7 @@ fn each_unreachable_process_is_explained_and_the_healthy_one_is_recorded() {
         let trace = recording.stop();
 
         assert_burst(&trace, healthy.pid());
-        assert_named_by_rundown(&trace, healthy.pid());
+        assert_earlier_code_is_named(&trace, healthy.pid());
         assert_within(
             "native frames without diagnostics",
             trace.samples(off.pid()).through(&["coreclr_execute_assembly"]).len(),
@@ -81,9 +81,9 @@ fn frozen_processes_delay_nobody_and_one_that_thaws_is_attached_late() {
         assert_eq!(silent, 7);
         for pid in [live.pid(), thawing.pid()] {
             assert_burst(&trace, pid);
-            assert_named_by_rundown(&trace, pid);
+            assert_earlier_code_is_named(&trace, pid);
         }
-        assert_contains(&trace.notes(), "and 3 more: no JIT method names or .NET events, as it is not answering");
+        assert_contains(&trace.notes(), "3 more processes: no .NET events, as it is not answering");
         assert_contains(&trace.notes(), &format!("({}): its last events may be missing", stopped_later.pid()));
 
         // What was left in their sockets does them no harm.
@@ -110,7 +110,7 @@ fn a_second_interrupt_gives_up_on_a_runtime_that_is_slow_to_stop() {
         recording.signal(Signal::SIGTERM);
         let trace = recording.finish(0);
 
-        assert_named_by_rundown(&trace, emitter.pid());
+        assert_earlier_code_is_named(&trace, emitter.pid());
         assert_contains(&trace.notes(), "a second signal cut the wait for the runtimes short");
     });
 }
