@@ -16,6 +16,7 @@
 #include "capture.h"
 #include "waits.h"
 #include "exits.h"
+#include "crashes.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -56,10 +57,11 @@ int on_exit(__u64 *arguments)
     return 0;
 }
 
-SEC("fentry/vfs_write")
-int on_write(__u64 *arguments)
+SEC("tp_btf/signal_deliver")
+int on_signal(__u64 *arguments)
 {
-    note_crash_report((void *)arguments[1], arguments[2]);
+    if ((int)arguments[0] == SIGABRT)
+        note_abort(bpf_get_current_task_btf());
     return 0;
 }
 

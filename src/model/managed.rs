@@ -62,3 +62,16 @@ impl MethodLines {
         Some(self.lines.at(offset)?.label(&method.name))
     }
 }
+
+/// Where each of a runtime's threads keeps the address of its next object. `bpf/crashes.h` is the other end.
+#[derive(Debug, Clone, Copy, zerocopy::IntoBytes, zerocopy::Immutable)]
+#[repr(C)]
+pub struct AllocationPointers {
+    /// The address of the first link in the list of threads. The rest are offsets.
+    pub first_link: u64,
+    pub link: u64,
+    pub tid: u64,
+    /// Of a thread's pointer to the structure that has `pointer`, or 0 if the thread has that itself.
+    pub locals: u64,
+    pub pointer: u64,
+}

@@ -88,9 +88,10 @@ impl RowMaker<'_> {
                     1 => StackEnd::BytesRanOut,
                     _ => StackEnd::DepthLimit,
                 };
-                let addresses = self.plausible_part(addresses, leaf)?;
-                let root = self.namer().root(end);
-                Stack { leaf: self.push_chain(root, addresses, leaf), end }
+                match self.process.sites.chain(addresses) {
+                    Some((position, stack)) if position == leaf && stack.end == end => stack,
+                    _ => self.name_chain(addresses, leaf, end)?,
+                }
             }
             UserStack::Copied { registers, bytes } => {
                 self.thread.mirror.doubt();
@@ -125,11 +126,25 @@ impl RowMaker<'_> {
         Ok(Stack { leaf, end: outcome.end })
     }
 
+    fn name_chain(&mut self, addresses: &[u64], leaf: Position, end: StackEnd) -> Result<Stack, Pending> {
+        let plausible = self.plausible_part(addresses, leaf)?;
+        let root = self.namer().root(end);
+        let stack = Stack { leaf: self.push_chain(root, plausible, leaf), end };
+        if (0..addresses.len()).all(|index| self.has_frame(site_in_chain(addresses, index, leaf))) {
+            self.process.sites.remember_chain(addresses, leaf, stack);
+        }
+        Ok(stack)
+    }
+
+    fn has_frame(&self, site: Site) -> bool {
+        self.process.sites.get(site).is_some_and(|known| known.frame.is_some())
+    }
+
     /// A chain of frame pointers runs on past the thread's root, into whatever the register held there.
     fn plausible_part<'a>(&mut self, addresses: &'a [u64], leaf: Position) -> Result<&'a [u64], Pending> {
-        for (index, &address) in addresses.iter().enumerate() {
-            let site = Site { address, position: if index == 0 { leaf } else { Position::AfterCall } };
-            if self.process.sites.get(site).is_some_and(|known| known.frame.is_some()) {
+        for index in 0..addresses.len() {
+            let site = site_in_chain(addresses, index, leaf);
+            if self.has_frame(site) {
                 continue;
             }
             let Some(mapping) = self.process.code.mapping(site.instruction()) else {
@@ -148,9 +163,8 @@ impl RowMaker<'_> {
     /// Adds a leaf-first chain to the stack of its caller.
     fn push_chain(&mut self, mut stack: NodeId, addresses: &[u64], leaf: Position) -> NodeId {
         let mut namer = self.namer();
-        for (index, &address) in addresses.iter().enumerate().rev() {
-            let position = if index == 0 { leaf } else { Position::AfterCall };
-            stack = namer.push(stack, Site { address, position });
+        for index in (0..addresses.len()).rev() {
+            stack = namer.push(stack, site_in_chain(addresses, index, leaf));
         }
         stack
     }
@@ -159,4 +173,9 @@ impl RowMaker<'_> {
     fn namer(&mut self) -> Namer<'_> {
         Namer { process: self.process, cache: self.cache, stacks: self.stacks, now: self.now }
     }
+}
+
+#[inline]
+fn site_in_chain(addresses: &[u64], index: usize, leaf: Position) -> Site {
+    Site { address: addresses[index], position: if index == 0 { leaf } else { Position::AfterCall } }
 }

@@ -6,9 +6,14 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::model::StackEnd;
-use crate::stacks::FrameId;
+use crate::stacks::{FrameId, Stack};
 use crate::unwind::rules::Position;
 use crate::unwind::{Site, Step};
+
+/// Beyond this many addresses in all, a process's chains are forgotten.
+const MAX_CHAIN_ADDRESSES: usize = 64 << 10;
+/// As many addresses take about the memory of one site.
+const ADDRESSES_OF_SITE: usize = 16;
 
 /// The answers for one site. Each is found when it is first needed.
 #[derive(Default)]
@@ -26,13 +31,16 @@ pub struct Sites {
     known: FxHashMap<Site, SiteInfo>,
     /// The instruction of each site, so that a range can be found.
     instructions: BTreeSet<u64>,
+    /// The stacks of ready-made chains of addresses, each with what its first address is. Events repeat a few of them.
+    chains: FxHashMap<Box<[u64]>, (Position, Stack)>,
+    chain_addresses: usize,
     /// Changes whenever something is forgotten.
     generation: u32,
 }
 
 impl Sites {
     pub fn len(&self) -> usize {
-        self.known.len()
+        self.known.len() + self.chain_addresses / ADDRESSES_OF_SITE
     }
 
     pub fn generation(&self) -> u32 {
@@ -51,12 +59,32 @@ impl Sites {
         })
     }
 
+    #[inline]
+    pub fn chain(&self, addresses: &[u64]) -> Option<(Position, Stack)> {
+        self.chains.get(addresses).copied()
+    }
+
+    /// Every address must have its frame here, so that a change to any of them is noticed.
+    pub fn remember_chain(&mut self, addresses: &[u64], leaf: Position, stack: Stack) {
+        if self.chain_addresses > MAX_CHAIN_ADDRESSES {
+            self.forget_chains();
+        }
+        self.chain_addresses += addresses.len();
+        self.chains.insert(addresses.into(), (leaf, stack));
+    }
+
+    fn forget_chains(&mut self) {
+        self.chains = FxHashMap::default();
+        self.chain_addresses = 0;
+    }
+
     pub fn forget(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) {
         for range in ranges.into_iter().filter(|range| !range.is_empty()) {
             while let Some(&address) = self.instructions.range(range.clone()).next() {
                 self.instructions.remove(&address);
                 self.known.remove(&Site { address, position: Position::Interrupted });
                 self.known.remove(&Site { address: address.wrapping_add(1), position: Position::AfterCall });
+                self.forget_chains();
                 self.generation = self.generation.wrapping_add(1);
             }
         }
@@ -68,6 +96,7 @@ impl Sites {
             known.frame = None;
         }
         self.markers = Default::default();
+        self.forget_chains();
         self.generation = self.generation.wrapping_add(1);
     }
 

@@ -242,9 +242,9 @@ impl Collector {
                 }
                 (TargetChange::Exited(target), _) => {
                     let told = self.sources.sampler.take_exit(target.pid);
-                    let crash_report = target.is_dotnet.then(|| self.sources.sampler.take_crash_report(target.pid));
+                    let last_objects = target.is_dotnet.then(|| self.sources.sampler.take_last_objects(target.pid));
                     if self.is_sampling {
-                        self.records.extend(exit_records(target, told, crash_report.flatten()));
+                        self.records.extend(exit_records(target, told, last_objects.flatten()));
                     }
                 }
                 (_, None) => {}

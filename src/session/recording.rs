@@ -127,9 +127,7 @@ impl<'a> Recording<'a> {
         let mut notes = Vec::from_iter(budgets.note());
         let period_ns = 1_000_000_000 / u64::from(plan.frequency);
         let mut sampler = open_sampler(&plan, period_ns, &mut notes)?;
-        if !plan.selection.providers.is_empty() {
-            sampler.watch_for_crash_reports();
-        }
+
         let event_sources = usize::from(!plan.tracepoints.is_empty()) + 1;
         let event_buffer_bytes =
             plan.buffer_bytes.unwrap_or(EVENT_BUFFER.min(EVENT_BUFFERS_TOTAL / event_sources / cpus.len()));
@@ -142,6 +140,8 @@ impl<'a> Recording<'a> {
             follows_new_code: !plan.is_glance,
             event_buffer_bytes,
             runtime_buffer_bytes: plan.runtime_buffer_bytes,
+            // An exception's message is disclosed only where events are.
+            abort_watch: sampler.abort_watch().filter(|_| !plan.selection.providers.is_empty()),
         };
         let runtimes = Runtimes::start(runtime_options, inbox.clone())?;
         let vitals = (!plan.is_glance).then(|| Vitals::start(vitals_options(&plan), inbox.clone())).transpose()?;

@@ -7,11 +7,11 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, anyhow};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Iter, Link, MapCore, MapFlags, PrintLevel};
+use libbpf_rs::{Iter, Link, MapCore, MapFlags, MapHandle, PrintLevel};
 use procfs::Current;
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::model::{Loss, Pid, Timestamp};
+use crate::model::{AllocationPointers, Loss, Pid, Timestamp};
 use crate::sys::perf::{PerfEvent, Ring};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
@@ -42,19 +42,20 @@ pub struct KernelExit {
     pub is_oom_victim: u32,
 }
 
-/// The head of what a runtime printed of an unhandled exception. The text follows.
-#[derive(FromBytes)]
-#[repr(C)]
-struct CrashReportHead {
-    thread: u32,
-    length: u32,
+/// Tells the sampler of the runtimes whose last objects it is to keep if they abort.
+pub struct AbortWatch(MapHandle);
+
+impl AbortWatch {
+    pub fn add(&self, pid: Pid, pointers: &AllocationPointers) {
+        // The map evicts to make room, and without an entry the runtime's events may still tell.
+        let _ = self.0.update(&pid.0.to_ne_bytes(), pointers.as_bytes(), MapFlags::ANY);
+    }
 }
 
 /// The loaded sampler.
 pub struct Programs {
     links: Vec<Link>,
-    _exit_link: Link,
-    crash_report_link: Option<Link>,
+    _lasting_links: [Link; 2],
     skeleton: generated::SamplerSkel<'static>,
 }
 
@@ -114,22 +115,23 @@ impl Programs {
             key[..name.len()].copy_from_slice(name.as_bytes());
             skeleton.maps.wanted_names.update(&key, &[1], MapFlags::ANY)?;
         }
-        let _exit_link = skeleton.progs.on_exit.attach().map_err(explain)?;
-        Ok(Programs { links: Vec::new(), _exit_link, crash_report_link: None, skeleton })
+        let programs = &skeleton.progs;
+        let _lasting_links =
+            [programs.on_exit.attach().map_err(explain)?, programs.on_signal.attach().map_err(explain)?];
+        Ok(Programs { links: Vec::new(), _lasting_links, skeleton })
     }
 
-    /// Starts to look at every write for a runtime's crash report. A kernel without function tracing refuses.
-    pub fn watch_for_crash_reports(&mut self) {
-        self.crash_report_link = self.skeleton.progs.on_write.attach().ok();
+    pub fn abort_watch(&self) -> Option<AbortWatch> {
+        MapHandle::try_from(&self.skeleton.maps.runtimes).ok().map(AbortWatch)
     }
 
-    /// The thread that wrote it, and its text.
-    pub fn take_crash_report(&self, pid: Pid) -> Option<(u32, String)> {
-        let (reports, key) = (&self.skeleton.maps.crash_reports, pid.0.to_ne_bytes());
-        let bytes = reports.lookup(&key, MapFlags::ANY).ok()??;
-        let _ = reports.delete(&key);
-        let (head, text) = CrashReportHead::read_from_prefix(&bytes).ok()?;
-        Some((head.thread, String::from_utf8_lossy(text.get(..head.length as usize)?).into_owned()))
+    /// The bytes before the allocation pointer of the thread that aborted, for a runtime that has ended.
+    pub fn take_last_objects(&self, pid: Pid) -> Option<Vec<u8>> {
+        let (maps, key) = (&self.skeleton.maps, pid.0.to_ne_bytes());
+        let _ = maps.runtimes.delete(&key);
+        let bytes = maps.last_objects.lookup(&key, MapFlags::ANY).ok()??;
+        let _ = maps.last_objects.delete(&key);
+        Some(bytes)
     }
 
     pub fn take_exit(&self, pid: Pid) -> Option<KernelExit> {

@@ -186,7 +186,8 @@ fn the_frequency_sets_the_rate_and_the_weights_still_add_up_to_cpu_time() {
 #[test]
 fn without_rundown_earlier_code_is_named_only_where_memory_can_be_read() {
     isolated(|| {
-        let workloads = [6, 10].map(|major| Process::ready(managed("Mill", major).command([""; 0]).env("DOTNET_TieredCompilation", "0")));
+        let workloads = [6, 10]
+            .map(|major| Process::ready(managed("Mill", major).command([""; 0]).env("DOTNET_TieredCompilation", "0")));
         let mut recording = Recording::start(ALL_CPU.into_iter().chain(["--rundown", "false"]));
         workloads[0].run_for(0.5);
         let trace = recording.stop();

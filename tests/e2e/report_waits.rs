@@ -116,9 +116,9 @@ fn the_thread_pools_queue_is_shown_as_its_level() {
     isolated(|| {
         record_stalls("starve", 10, &["--counters", "System.Runtime"], 3.5);
         let view = report_json(&["out.nettrace", "counters"]);
-        for name in ["dotnet.thread_pool.queue.length", "threadpool-queue-length"] {
-            assert_eq!(row(&view["counters"], "name", name)["kind"], "level");
-            assert_within(name, values(&view, "System.Runtime", name).into_iter().fold(0.0, f64::max), 20.0..);
-        }
+        let name = "dotnet.thread_pool.queue.length";
+        assert_eq!(row(&view["counters"], "name", name)["kind"], "level");
+        assert_within(name, values(&view, "System.Runtime", name).into_iter().fold(0.0, f64::max), 20.0..);
+        assert!(!view.to_string().contains("threadpool-queue-length"), "the EventSource's interval is left alone");
     });
 }

@@ -180,7 +180,8 @@ fn a_frame_larger_than_the_stack_copy_keeps_its_callers() {
 #[test]
 fn samples_taken_while_a_runtime_is_too_busy_to_answer_are_named_afterwards() {
     isolated(|| {
-        let workload = shop();
+        // Its memory cannot be read, so its names must wait for a rundown.
+        let workload = Process::ready(managed("Mill", 6).command([""; 0]).env("DOTNET_TieredCompilation", "0"));
         // One thread serves every client, and this one sends half a header.
         let socket = listing("/tmp").into_iter().find(|name| name.starts_with("dotnet-diagnostic-")).unwrap();
         let mut other_tool = std::os::unix::net::UnixStream::connect(format!("/tmp/{socket}")).unwrap();
@@ -192,9 +193,9 @@ fn samples_taken_while_a_runtime_is_too_busy_to_answer_are_named_afterwards() {
         let trace = recording.stop();
 
         let samples = trace.samples(workload.pid()).on_thread(workload.pid());
-        samples.assert_share(&["(assembly unknown)!Pricing.Quote"], 10.0..);
-        samples.assert_share(&["<Main>$", "Pricing.Quote"], 40.0..60.0);
-        let report = run(ucollect(["report", "out.nettrace", "cpu", "--callers", "Pricing.Quote"])).success();
+        samples.assert_share(&["(assembly unknown)!Mill.Grind"], 10.0..);
+        samples.assert_share(&["<Main>$", "Mill.Grind"], 90.0..);
+        let report = run(ucollect(["report", "out.nettrace", "cpu", "--callers", "Mill.Grind"])).success();
         assert_contains(&report, "Program.Main");
     });
 }

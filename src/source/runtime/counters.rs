@@ -56,6 +56,7 @@ impl LiveCounters {
             selection,
             transport: Transport::Socket,
             rundown: Rundown::Never,
+            abort_watch: None,
             follows_new_code: false,
             event_buffer_bytes: 0,
             runtime_buffer_bytes: None,

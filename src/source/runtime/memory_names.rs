@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::link::Link;
 use super::shared::Shared;
+use crate::dotnet::inspect::allocation_pointers;
 use crate::dotnet::memory::{CodeReader, Listing, OpenError, Runtime};
 use crate::model::Timestamp;
 use crate::record::{Record, RecordKind, RuntimeChange};
@@ -34,6 +35,11 @@ pub fn open(shared: &Shared, link: &Link, is_announced: bool) -> MemoryNames {
         Err(OpenError::NoRuntime) => return MemoryNames::Unreadable(None),
         Err(error) => return MemoryNames::Unreadable(Some(error.to_string())),
     };
+    if let Some(watch) = &shared.options.abort_watch
+        && let Some(pointers) = allocation_pointers(&runtime)
+    {
+        watch.add(link.pid, &pointers);
+    }
     let version = runtime.version().to_string();
     let mut reader = CodeReader::new(runtime);
     let now = || {

@@ -14,7 +14,7 @@ pub use self::options::{SamplerKind, SamplerOptions};
 use self::perf::PerfSampler;
 use crate::model::{HostNote, Pid, Timestamp};
 use crate::record::{Record, RecordKind};
-use crate::sys::bpf::{Filter, KernelExit};
+use crate::sys::bpf::{AbortWatch, Filter, KernelExit};
 use crate::sys::clock;
 use crate::sys::perf::{PerfEvent, Ring};
 
@@ -126,15 +126,13 @@ impl Sampler {
         self.bpf()?.programs.take_exit(pid)
     }
 
-    /// What a .NET target printed of an unhandled exception, with the thread that did.
-    pub fn take_crash_report(&mut self, pid: Pid) -> Option<(u32, String)> {
-        self.bpf()?.programs.take_crash_report(pid)
+    /// What a .NET target allocated last, if it has aborted.
+    pub fn take_last_objects(&mut self, pid: Pid) -> Option<Vec<u8>> {
+        self.bpf()?.programs.take_last_objects(pid)
     }
 
-    pub fn watch_for_crash_reports(&mut self) {
-        if let Some(sampler) = self.bpf() {
-            sampler.programs.watch_for_crash_reports();
-        }
+    pub fn abort_watch(&mut self) -> Option<AbortWatch> {
+        self.bpf()?.programs.abort_watch()
     }
 
     pub fn resend_stacks(&mut self) {

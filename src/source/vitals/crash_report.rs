@@ -3,12 +3,30 @@
 use crate::nettrace::vitals::UnhandledException;
 use crate::symbols::{is_framework_function, short_name};
 
-const HEADING: &str = "Unhandled exception.";
 const FRAME_PREFIX: &str = "   at ";
+/// A string has its type, its length, its characters and a NUL.
+const LENGTH_OFFSET: usize = 8;
+const CHARACTERS_OFFSET: usize = 12;
+/// A report that was followed by more allocations is of an exception that the program logged, and lived through.
+const MOST_BYTES_AFTER: usize = 128;
 
-/// `None` unless the text starts as `Exception.ToString` does. Its end may be cut.
+/// The report among a thread's last objects. `bytes` end where its next object would start.
+pub fn find(bytes: &[u8]) -> Option<String> {
+    let last_string_at = |start: usize| {
+        let object = &bytes[start..];
+        let length = u32::from_ne_bytes(*object.get(LENGTH_OFFSET..)?.first_chunk()?) as usize;
+        let (characters, after) = object.get(CHARACTERS_OFFSET..)?.split_at_checked(2 * length)?;
+        let units = characters.as_chunks().0.iter().map(|&unit| u16::from_ne_bytes(unit));
+        let is_last = after.starts_with(&[0, 0]) && after.len() <= MOST_BYTES_AFTER;
+        is_last.then(|| String::from_utf16_lossy(&units.collect::<Vec<_>>()))
+    };
+    let is_report =
+        |text: &String| text.starts_with(char::is_alphabetic) && text.contains(FRAME_PREFIX) && !text.contains('\0');
+    (0..bytes.len()).step_by(8).rev().filter_map(last_string_at).find(is_report)
+}
+
+/// The text is that of `Exception.ToString`.
 pub fn parse(text: &str) -> Option<UnhandledException> {
-    let text = text.strip_prefix(HEADING).unwrap_or(text).trim_start();
     let first_line = text.lines().next()?;
     // The type may be followed by an error code.
     let type_name = first_line.split([':', ' ']).next().filter(|name| !name.is_empty())?;
@@ -40,22 +58,37 @@ mod tests {
 
     #[test]
     fn the_first_frame_outside_the_framework_is_the_thrower() {
-        let text = "Unhandled exception. System.Net.Sockets.SocketException (111): Refused: db\n   \
+        let text = "System.Net.Sockets.SocketException (111): Refused: db\n   \
                     at System.Net.Sockets.Socket.Connect(EndPoint remoteEP)\n   \
                     at Shop.Till.<>c__DisplayClass1_0.<Open>b__0() in /src/Till.cs:line 3\n   at Shop.Till.Clo";
         assert_eq!(fields(text), ["System.Net.Sockets.SocketException", "Refused: db", "Till.Open"]);
         assert_eq!(fields("Oops\n   at System.Linq.Enumerable.Fir"), ["Oops", "", ""]);
-        assert_eq!(parse("Unhandled exception. "), None);
+        assert_eq!(parse(""), None);
+    }
+
+    #[test]
+    fn a_report_counts_only_as_the_last_object() {
+        let report = "Oops\n   at Till.Close()";
+        let characters = report.encode_utf16().chain([0]).flat_map(u16::to_ne_bytes);
+        let mut bytes = [vec![7; 24], (report.len() as u32).to_ne_bytes().into(), characters.collect()].concat();
+        assert_eq!(find(&bytes).as_deref(), Some(report));
+        bytes.extend([0; 200]);
+        assert_eq!(find(&bytes), None);
     }
 
     proptest! {
-        #![proptest_config(crate::dotnet::testing::seeded())]
+            #![proptest_config(crate::dotnet::testing::seeded())]
 
-        #[test]
-        fn a_type_is_one_word_of_the_text(text in "(Unhandled exception\\.|\n   at |[.<>(): é\n]|Till){0,12}") {
-            if let Some(exception) = parse(&text) {
-                prop_assert!(text.contains(&exception.type_name) && !exception.type_name.contains([' ', '\n']));
+            #[test]
+            fn no_bytes_panic(bytes in prop::collection::vec(prop_oneof![Just(0), 0..20_u8, any::<u8>()], 0..80)) {
+                prop_assert_eq!(find(&bytes), None);
+            }
+
+    #[test]
+            fn a_type_is_one_word_of_the_text(text in "(\n   at |[.<>(): é\n]|Till){0,12}") {
+                if let Some(exception) = parse(&text) {
+                    prop_assert!(text.contains(&exception.type_name) && !exception.type_name.contains([' ', '\n']));
+                }
             }
         }
-    }
 }

@@ -10,11 +10,9 @@ use crate::record::Record;
 use crate::source::tracker::{ExitedTarget, proc};
 use crate::sys::bpf::KernelExit;
 
-/// `report` is a thread's id, and what it printed of an unhandled exception.
-pub fn exit_records(target: ExitedTarget, told: Option<KernelExit>, report: Option<(u32, String)>) -> Vec<Record> {
-    // A program can print the same words and live on.
-    let fatal = report.filter(|(thread, _)| told.is_some_and(|told| told.fatal_thread == *thread));
-    let exception = fatal.and_then(|(_, text)| crash_report::parse(&text));
+/// `last_objects` are those that a .NET thread allocated before it aborted.
+pub fn exit_records(target: ExitedTarget, told: Option<KernelExit>, last_objects: Option<Vec<u8>>) -> Vec<Record> {
+    let exception = last_objects.and_then(|bytes| crash_report::parse(&crash_report::find(&bytes)?));
     let exception = exception.map(|it| Record::vital(target.pid, target.time, &Vital::UnhandledException(it)));
     exception.into_iter().chain(exit_record(target, told)).collect()
 }

@@ -85,8 +85,16 @@ fn in_a_flood_received_and_lost_add_up_and_names_survive() {
     const SENT: u64 = 300_000;
     isolated_alone(|| {
         let mut emitter = Process::ready(managed("Emitter", 10).command(args![SENT]));
-        let mut recording =
-            record_all(&["--profile", "cpu-sampling", "--providers", "Emitter", "--transport", "socket", "--runtime-buffer", "4MiB"]);
+        let mut recording = record_all(&[
+            "--profile",
+            "cpu-sampling",
+            "--providers",
+            "Emitter",
+            "--transport",
+            "socket",
+            "--runtime-buffer",
+            "4MiB",
+        ]);
         let freezer = Cgroup::new("recorder");
         freezer.add(recording.pid());
         // While the recorder is frozen the runtime's buffer must overflow, and the target must not wait.
@@ -116,8 +124,9 @@ fn profiles_and_keywords_choose_the_events() {
         ["burst", "allocate", "query"].into_iter().for_each(|action| perform(action, [&mut emitter]));
         let [verbose, collect, keyword] = recordings.each_mut().map(Recording::stop);
 
-        let ticks =
-            |trace: &Trace| trace.all().filter(|event| event.name.starts_with(CLR)).through(&["Actions.Allocate"]).len();
+        let ticks = |trace: &Trace| {
+            trace.all().filter(|event| event.name.starts_with(CLR)).through(&["Actions.Allocate"]).len()
+        };
         let thrown = |trace: &Trace| trace.named(&format!("{CLR}/Exception/Start")).len();
         let induced = |trace: &Trace| trace.gcs.iter().filter(|gc| gc.reason == "Induced").count();
         assert_eq!([&verbose, &collect, &keyword].map(|it| (thrown(it), induced(it))), [(5, 3), (0, 3), (5, 0)]);
