@@ -1,13 +1,14 @@
 //! Gives each place in code the name that views show, and says what kind of code it is.
 
 use indexmap::IndexMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::address_resolver::Named;
 use super::frame::{CodeKind, Frame, FrameId, module_name, split_line};
 use super::waiting::{Hint, hint_of};
 use crate::model::StackEnd;
 use crate::nettrace::vocabulary::{DOTNET_CODE_MAPPING, MARKER_MAPPING};
-use crate::symbols::{is_framework_function, is_framework_module, short_name};
+use crate::symbols::{ManagedName, is_framework_function, is_framework_module, short_name};
 
 /// Where collect-linux finds compiled code.
 const DOUBLE_MAPPER: &str = "memfd:doublemapper";
@@ -18,12 +19,13 @@ const THROWING_MACHINERY: [&str; 8] = [
     "EH.",
     RETHROWER,
     "TaskAwaiter.",
-    "ConfiguredTaskAwaiter.",
+    "ConfiguredTaskAwaitable.",
     "ThrowHelper",
     "InternalCalls.",
     "StackFrameIterator.",
     "NativeRuntimeEventSource.",
 ];
+const POOL_WORKERS: [&str; 2] = ["PortableThreadPool.WorkerThread.WorkerThreadStart", "ThreadPoolWorkQueue.Dispatch"];
 const RESUMERS: [&str; 4] =
     ["Task.RunContinuations", "AwaitTaskContinuation.Run", "ManualResetValueTaskSourceCore", "AsyncStateMachineBox"];
 /// How the names of tiers begin.
@@ -83,7 +85,8 @@ pub struct Role {
 pub struct FrameTable {
     is_raw: bool,
     has_lines: bool,
-    frames: IndexMap<Frame, String>,
+    /// With the namespace that a frame's name leaves out.
+    frames: IndexMap<(Frame, String), String>,
 }
 
 impl FrameTable {
@@ -92,19 +95,30 @@ impl FrameTable {
     }
 
     pub fn intern(&mut self, frame: Frame, full_name: &str) -> FrameId {
-        let entry = self.frames.entry(frame);
+        let parsed = ManagedName::parse(full_name).filter(|name| name.short == frame.name);
+        let entry = self.frames.entry((frame, parsed.map(|name| name.namespace).unwrap_or_default()));
         let id = FrameId(entry.index() as u32);
         entry.or_insert_with(|| full_name.to_owned());
         id
     }
 
     pub fn frame(&self, id: FrameId) -> &Frame {
-        self.frames.get_index(id.0 as usize).expect("ids come from this table").0
+        &self.frames.get_index(id.0 as usize).expect("ids come from this table").0.0
     }
 
-    /// The frames, and their full names.
+    /// The frames, and their full names. Methods that differ only in their namespace are shown with it.
     pub fn into_parts(self) -> (Vec<Frame>, Vec<String>) {
-        self.frames.into_iter().unzip()
+        let mut namespaces = FxHashMap::<(&str, &str), FxHashSet<&str>>::default();
+        for (frame, namespace) in self.frames.keys() {
+            namespaces.entry((&frame.module, &frame.name)).or_default().insert(namespace);
+        }
+        let shown = |(frame, namespace): &(Frame, String)| {
+            let is_ambiguous = !namespace.is_empty() && namespaces[&(&*frame.module, &*frame.name)].len() > 1;
+            let name = if is_ambiguous { format!("{namespace}.{}", frame.name) } else { frame.name.clone() };
+            Frame { name, ..frame.clone() }
+        };
+        let frames = self.frames.keys().map(shown).collect();
+        (frames, self.frames.into_values().collect())
     }
 
     pub fn role(&mut self, place: &Named<'_>, process_label: impl Fn(usize) -> String) -> Role {
@@ -166,8 +180,8 @@ impl FrameTable {
             is_cut_marker: StackEnd::ALL.iter().any(|end| end.marker() == Some(name)),
             is_throwing_machinery: !is_own && is_throwing,
             is_rethrower: !is_own && (short.starts_with(RETHROWER) || short.starts_with("TaskAwaiter.")),
-            is_pool_worker: matches!(short.as_str(), "WorkerThread.WorkerThreadStart" | "ThreadPoolWorkQueue.Dispatch"),
-            resumes_task: !is_own && RESUMERS.iter().any(|start| short.starts_with(start)),
+            is_pool_worker: POOL_WORKERS.contains(&short.as_str()),
+            resumes_task: !is_own && RESUMERS.iter().any(|part| short.contains(part)),
             telling,
             hint: hint_of(name, &short, &frame),
             ..self.plain_role(frame, name)
@@ -222,6 +236,16 @@ fn perf_map_method(name: &str) -> Option<(&str, String)> {
     let (before, owner) = owner.rsplit_once("] ")?;
     let (_result, assembly) = before.rsplit_once(" [")?;
     method.contains('(').then(|| (assembly, format!("{owner}.{method}")))
+}
+
+#[test]
+fn namesakes_in_two_namespaces_stay_apart() {
+    let mut table = FrameTable::new(false, false);
+    for name in ["Orders.Handler.Run()[Tier0]", "Users.Handler.Run()", "Orders.Handler.Run()[Tier1]", "Users.List.Run()"] {
+        table.symbol_role(name, "Shop.dll", false, true);
+    }
+    let names: Vec<_> = table.into_parts().0.into_iter().map(|frame| frame.name).collect();
+    assert_eq!(names, ["Orders.Handler.Run", "Users.Handler.Run", "List.Run"]);
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Frames to names.
+mod brackets;
+mod managed_name;
 mod short_name;
+pub use managed_name::ManagedName;
 pub use short_name::{is_framework_function, is_framework_module, short_name};
 
 pub mod jit_dump;

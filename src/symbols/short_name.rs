@@ -1,5 +1,8 @@
 //! Turns the full names that a trace keeps into the names that a person would say.
 
+use super::brackets::{argument_list_at, without_brackets};
+use super::managed_name::ManagedName;
+
 /// Suffixes that C and C++ compilers give to their copies and parts of a function.
 const CLONE_SUFFIXES: [&str; 6] = [".cold", ".part.", ".isra.", ".constprop.", ".llvm.", ".lto_priv."];
 
@@ -58,8 +61,7 @@ pub fn is_framework_function(name: &str) -> bool {
         || name.starts_with('[')
 }
 
-/// `Type.Method` for a managed name of the shape `Namespace.Type.Method(arguments)[Tier]`, and a
-/// native name without its arguments. Lambdas and state machines take the name of their method.
+/// `Type.Method` for a managed name, and a native name without its arguments.
 pub fn short_name(name: &str) -> String {
     if name.starts_with('[') {
         return name.to_owned();
@@ -69,62 +71,7 @@ pub fn short_name(name: &str) -> String {
 }
 
 fn managed_short_name(name: &str) -> Option<String> {
-    let (path, arguments) = name.split_once('(')?;
-    // Go has `main.(*T).Run`, C++ has `a::b(int)`, and an inlined frame has `name (file:line)`.
-    if path.ends_with(['.', ' ']) || path.contains("::") || !path.contains('.') || !arguments.contains(')') {
-        return None;
-    }
-    let path = without_brackets(path, '[', ']');
-    let parts = split_outside_angles(&path);
-    let (&method, owners) = parts.split_last()?;
-    let is_constructor = owners.last() == Some(&"");
-    let generated = |part: &str| part.starts_with('<');
-    // The innermost generated name that cites a method wins: `<Run>d__3.MoveNext`, `<>c.<Run>b__0`.
-    let method = match parts.iter().rev().find_map(|part| source_method(part)) {
-        Some(method) => method,
-        None if is_constructor => format!(".{method}"),
-        None => method.to_owned(),
-    };
-    let owner = explicit_owner(owners).iter().rev().find(|part| !part.is_empty() && !generated(part));
-    let owner = owner.or(owners.first())?;
-    Some(format!("{}.{method}", owner.split('`').next()?))
-}
-
-/// An explicit implementation is `Type.System.IDisposable.Dispose`: leaves the interface out.
-fn explicit_owner<'a>(owners: &'a [&'a str]) -> &'a [&'a str] {
-    let is_interface = |part: &str| matches!(part.as_bytes(), [b'I', b'A'..=b'Z', b'a'..=b'z', ..]);
-    match owners.iter().rposition(|&part| part == "System") {
-        Some(at) if at > 0 && owners.last().is_some_and(|last| is_interface(last)) => &owners[..at],
-        _ => owners,
-    }
-}
-
-/// The method in the source that a compiler-made name such as `<Run>b__0` stands for.
-fn source_method(part: &str) -> Option<String> {
-    let (inner, suffix) = part.strip_prefix('<')?.rsplit_once('>')?;
-    // A local function has a name of its own: `<Outer>g__Local|0_0`.
-    if let Some((local, _)) = suffix.strip_prefix("g__").and_then(|rest| rest.split_once('|')) {
-        return Some(local.to_owned());
-    }
-    match inner {
-        "" => None,
-        _ if inner.starts_with('<') && part.len() < 1024 => source_method(inner),
-        ".ctor" | ".cctor" => Some(inner.to_owned()),
-        _ => inner.rsplit(['.', '-']).next().map(str::to_owned),
-    }
-}
-
-fn split_outside_angles(path: &str) -> Vec<&str> {
-    let mut depth = 0_usize;
-    path.split(|c| {
-        depth = match c {
-            '<' => depth + 1,
-            '>' => depth.saturating_sub(1),
-            _ => depth,
-        };
-        depth == 0 && matches!(c, '.' | '+')
-    })
-    .collect()
+    ManagedName::parse(name).map(|name| name.short)
 }
 
 fn native_short_name(name: &str) -> String {
@@ -144,7 +91,7 @@ fn without_signature(name: &str) -> String {
     let name = name.split(" [clone ").next().unwrap_or(name);
     let end = CLONE_SUFFIXES.iter().filter_map(|suffix| clone_suffix_at(name, suffix)).min().unwrap_or(name.len());
     let name = name[..end].trim_end_matches(" const");
-    let name = name.ends_with(')').then(|| argument_list_at(name)).flatten().map_or(name, |at| &name[..at]);
+    let name = argument_list_at(name).map_or(name, |at| &name[..at]);
     // Rust's `<T as Trait>::method` and C++'s `operator<` need their brackets.
     if name.starts_with('<') || name.contains("operator") || !name.contains("::") {
         return name.to_owned();
@@ -155,26 +102,6 @@ fn without_signature(name: &str) -> String {
 fn clone_suffix_at(name: &str, suffix: &str) -> Option<usize> {
     let at = name.find(suffix)?;
     name[at + suffix.len()..].chars().next().is_none_or(|next| next == '.' || next.is_ascii_digit()).then_some(at)
-}
-
-/// Where the parenthesis that closes `name` opens, if it follows a function's name.
-fn argument_list_at(name: &str) -> Option<usize> {
-    let mut depth = 0;
-    let at = name.rfind(|c| {
-        depth += i32::from(c == ')') - i32::from(c == '(');
-        depth == 0
-    })?;
-    (!name[..at].ends_with(' ')).then_some(at)
-}
-
-fn without_brackets(text: &str, open: char, close: char) -> String {
-    let mut depth = 0_usize;
-    let is_outside = |&c: &char| {
-        let was_outside = depth == 0;
-        depth = (depth + usize::from(c == open)).saturating_sub(usize::from(c == close));
-        was_outside && depth == 0
-    };
-    text.chars().filter(is_outside).collect()
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::analysis::{CodeKind, FrameId, StackId, StackTable, Trace};
 use crate::export::profile::Entry;
 use crate::model::printable;
+use crate::symbols::ManagedName;
 
 /// In the order of `COLOURS` in the script.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -87,8 +88,9 @@ impl Tables {
         };
         let [name, module] = [&frame.name, &frame.module].map(|text| printable(text).into_owned());
         let (number, _) = self.frames.insert_full(PageFrame { name, module, colour, is_own: frame.is_own });
-        if let Some(namespace) = namespace(trace.full_name(id), &frame.name) {
-            self.namespaces.insert(number, printable(namespace).into_owned());
+        let parsed = ManagedName::parse(trace.full_name(id)).filter(|name| name.short == frame.name);
+        if let Some(ManagedName { namespace, .. }) = parsed.filter(|name| !name.namespace.is_empty()) {
+            self.namespaces.insert(number, printable(&namespace).into_owned());
         }
         number
     }
@@ -104,32 +106,5 @@ impl Tables {
             };
         }
         colours
-    }
-}
-
-/// What a full name has before the type that its short name starts with.
-fn namespace<'a>(full_name: &'a str, short_name: &str) -> Option<&'a str> {
-    let (owner, _method) = short_name.split_once('.')?;
-    let path = full_name.split(['(', '[', '<']).next()?;
-    let is_whole_part = |&start: &usize| {
-        let after = path[start + owner.len()..].chars().next();
-        path[..start].ends_with(['.', '+']) && after.is_none_or(|c| matches!(c, '.' | '+' | '`'))
-    };
-    let starts: Vec<_> = path.match_indices(owner).map(|(start, _)| start).filter(is_whole_part).collect();
-    // A namespace is often named after its main type, and a method seldom is.
-    Some(&path[..starts.last()? - 1])
-}
-
-#[test]
-fn a_namespace_is_what_the_short_name_leaves_out() {
-    for (full, short, expected) in [
-        ("Shop.Cart.Cart.Add(Shop.Item)[Tier1]", "Cart.Add", Some("Shop.Cart")),
-        ("Shop.Carts.Cart+<Save>d__3.MoveNext()", "Cart.Save", Some("Shop.Carts")),
-        ("System.Generic.List`1[System.List].Add(!0)", "List.Add", Some("System.Generic")),
-        ("Shop.Cart+Line.Total()", "Line.Total", Some("Shop.Cart")),
-        ("Cart.AddCart()", "Cart.AddCart", None),
-        ("std::sort(int*)", "std::sort", None),
-    ] {
-        assert_eq!(namespace(full, short), expected, "{full}");
     }
 }
