@@ -241,7 +241,9 @@ fn perf_map_method(name: &str) -> Option<(&str, String)> {
 #[test]
 fn namesakes_in_two_namespaces_stay_apart() {
     let mut table = FrameTable::new(false, false);
-    for name in ["Orders.Handler.Run()[Tier0]", "Users.Handler.Run()", "Orders.Handler.Run()[Tier1]", "Users.List.Run()"] {
+    for name in
+        ["Orders.Handler.Run()[Tier0]", "Users.Handler.Run()", "Orders.Handler.Run()[Tier1]", "Users.List.Run()"]
+    {
         table.symbol_role(name, "Shop.dll", false, true);
     }
     let names: Vec<_> = table.into_parts().0.into_iter().map(|frame| frame.name).collect();

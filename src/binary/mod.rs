@@ -133,8 +133,7 @@ impl Binary {
     /// `None` unless this is an ELF file of 64-bit code for this processor.
     pub fn native_code(&mut self) -> Option<NativeCode> {
         self.with_elf(|elf, _, _| {
-            let entry = elf.file.program_entry().and_then(|address| elf.file.offset_of(address)).map(FileOffset);
-            Ok(elf.file.is_native.then(|| NativeCode { is_go: elf.is_go(), entry }))
+            Ok(elf.file.is_native.then(|| NativeCode { is_go: elf.is_go(), entry: elf.program_entry }))
         })
     }
 

@@ -53,6 +53,21 @@ struct Header {
 
 const _: () = assert!(size_of::<Header>() == 120 + 8 * Register::COUNT);
 
+/// A message's row. It is boxed only if it must wait.
+pub enum MessageRow {
+    Sample(Sample),
+    WaitEnded(Wait),
+}
+
+impl From<MessageRow> for RecordKind {
+    fn from(row: MessageRow) -> RecordKind {
+        match row {
+            MessageRow::Sample(sample) => RecordKind::Sample(Box::new(sample)),
+            MessageRow::WaitEnded(wait) => RecordKind::WaitEnded(Box::new(wait)),
+        }
+    }
+}
+
 pub struct Message<'a> {
     header: Header,
     chunk_bytes: &'a [u8],
@@ -61,6 +76,7 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     /// Takes one message off the front of `bytes`.
+    #[inline]
     pub fn take(bytes: &mut &'a [u8]) -> Option<Message<'a>> {
         let header = Header::read_from_bytes(bytes.split_off(..size_of::<Header>())?).ok()?;
         let chunks = header.chunks.get(..header.chunk_count.into())?;
@@ -85,16 +101,15 @@ impl<'a> Message<'a> {
     }
 
     /// `None` for a part of a large change, whose sample follows.
-    pub fn body(&self) -> Option<RecordKind> {
+    #[inline]
+    pub fn row(&self) -> Option<MessageRow> {
         let Header { kind, since, runnable_ns, weight, .. } = self.header;
         let since = Timestamp(since);
-        let sample = |cause| RecordKind::Sample(Box::new(Sample { cause, stack: self.stack(UserStack::Mirrored) }));
+        let sample = |cause| MessageRow::Sample(Sample { cause, stack: self.stack(UserStack::Mirrored) });
         Some(match kind {
             KIND_CPU => sample(SampleCause::OnCpu),
             KIND_WAIT_BEGAN => sample(SampleCause::Waiting { since }),
-            KIND_WAIT_ENDED => {
-                RecordKind::WaitEnded(Box::new(Wait { since, runnable_ns, weight, stack: self.stack(leaf_only) }))
-            }
+            KIND_WAIT_ENDED => MessageRow::WaitEnded(Wait { since, runnable_ns, weight, stack: self.stack(leaf_only) }),
             _ => return None,
         })
     }

@@ -5,5 +5,5 @@ mod message;
 mod message_buffer;
 
 pub use kinds::*;
-pub use message::Message;
+pub use message::{Message, MessageRow};
 pub use message_buffer::{MessageBuffer, RawMessage};

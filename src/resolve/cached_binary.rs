@@ -6,18 +6,22 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::binary::{Binary, Symbol};
-use crate::model::FileOffset;
+use crate::model::{FileOffset, FrameRule};
+use crate::process::RangeMap;
 use crate::unwind::Step;
 use crate::unwind::rules::{self, Position, Rule};
 
 /// Of each kind. Beyond it they are forgotten, and found again.
 const MAX_ANSWERS: usize = 4096;
+const MAX_ROWS: usize = 16_384;
 /// An answer with its key, its share of the table, and a name of the usual length.
 const ANSWER_BYTES: usize = 128;
 
 /// A binary, and its answers by file offset.
 pub struct CachedBinary {
     pub binary: Binary,
+    /// One row of a table holds for most of a function, so a new leaf seldom needs the file.
+    rows: RangeMap<FrameRule>,
     steps: FxHashMap<(FileOffset, Position), Option<Step>>,
     return_addresses: FxHashMap<FileOffset, bool>,
     symbols: FxHashMap<FileOffset, Option<Arc<Symbol>>>,
@@ -27,6 +31,7 @@ impl CachedBinary {
     pub fn new(binary: Binary) -> CachedBinary {
         CachedBinary {
             binary,
+            rows: RangeMap::default(),
             steps: FxHashMap::default(),
             return_addresses: FxHashMap::default(),
             symbols: FxHashMap::default(),
@@ -34,7 +39,28 @@ impl CachedBinary {
     }
 
     pub fn step(&mut self, at: FileOffset, position: Position) -> Option<Step> {
+        if !self.steps.contains_key(&(at, position))
+            && let Some(rule) = self.table_rule(at, position)
+        {
+            return Some(Step::exact(Rule::Frame(rule)));
+        }
         remembered(&mut self.steps, (at, position), || rules::for_binary(&mut self.binary, at, position))
+    }
+
+    fn table_rule(&mut self, at: FileOffset, position: Position) -> Option<FrameRule> {
+        // A return address just past a row may be the start of a signal trampoline.
+        let instruction = at.0.wrapping_sub((position == Position::AfterCall).into());
+        if let Some(&rule) = self.rows.get(instruction).filter(|&rule| self.rows.get(at.0) == Some(rule)) {
+            return Some(rule);
+        }
+        let (range, rule) = rules::table_row(&mut self.binary, at, position)?;
+        if self.rows.len() >= MAX_ROWS {
+            self.rows = RangeMap::default();
+        }
+        if range.contains(&instruction) {
+            self.rows.replace(range, rule);
+        }
+        Some(rule)
     }
 
     /// False only if the bytes before `at` are known to be no call.
@@ -52,7 +78,8 @@ impl CachedBinary {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.binary.heap_bytes() + ANSWER_BYTES * (self.steps.len() + self.return_addresses.len() + self.symbols.len())
+        self.binary.heap_bytes()
+            + ANSWER_BYTES * (self.rows.len() + self.steps.len() + self.return_addresses.len() + self.symbols.len())
     }
 }
 

@@ -10,7 +10,7 @@ use super::process::Process;
 use super::rows::RowMaker;
 use super::thread::Thread;
 use crate::model::{Note, Pid, Tid, Timestamp};
-use crate::record::{Record, RecordKind, RuntimeChange, StackChange};
+use crate::record::{MessageRow, Record, RecordKind, RuntimeChange, StackChange};
 use crate::stacks::{OpenWait, OutputRow, RowKind, RowSink, StackTrie};
 
 /// Rows can trail the exit of their process or thread by this much.
@@ -140,10 +140,11 @@ impl Resolver {
         });
         let thread = threads.entry(tid).or_default();
         thread.last_seen = time;
+        let mut unpacked = None;
         if let RecordKind::RawMessage(raw) = &record.body {
             let message = raw.open()?;
             self.needs_whole_stacks |= message.change().is_some_and(|change| !thread.mirror.apply(&change));
-            record.body = message.body()?;
+            unpacked = Some(message.row()?);
         }
         if let Some(facts) = process.take_changed_facts() {
             sink.write(&OutputRow { time, kind: RowKind::ProcessChanged(facts) }, &self.stacks);
@@ -151,13 +152,20 @@ impl Resolver {
         process.advance_to(time);
         let Resolver { cache, stacks, .. } = self;
         let mut maker = RowMaker { now: time, tid, cpu, thread, process, cache, stacks, may_wait };
-        let written = match &record.body {
-            RecordKind::Sample(sample) => maker.sample(sample, sink),
-            RecordKind::WaitEnded(wait) => maker.end_wait(wait, sink),
-            RecordKind::Event(event) => maker.event(event, sink),
-            _ => Ok(()),
+        let written = match (&unpacked, &record.body) {
+            (Some(MessageRow::Sample(sample)), _) => maker.sample(sample, sink),
+            (Some(MessageRow::WaitEnded(wait)), _) => maker.end_wait(wait, sink),
+            (None, RecordKind::Sample(sample)) => maker.sample(sample, sink),
+            (None, RecordKind::WaitEnded(wait)) => maker.end_wait(wait, sink),
+            (None, RecordKind::Event(event)) => maker.event(event, sink),
+            (None, _) => Ok(()),
         };
-        written.is_err().then_some(record)
+        written.err()?;
+        // Its change has been applied to the mirror, and must not be again.
+        if let Some(row) = unpacked {
+            record.body = row.into();
+        }
+        Some(record)
     }
 
     fn apply_fact(&mut self, Record { time, pid, tid, body, .. }: Record, sink: &mut impl RowSink) {

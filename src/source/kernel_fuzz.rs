@@ -19,7 +19,7 @@ pub fn fuzz(data: &[u8]) {
     let mut mirror = Mirror::default();
     while let Some(message) = Message::take(&mut bytes) {
         message.change().inspect(|change| _ = mirror.apply(change));
-        message.body();
+        message.row();
         assert!(mirror.heap_bytes() <= 2 << 20);
     }
 }

@@ -76,7 +76,7 @@ fn source_type(name: &str) -> &str {
 
 /// The method that a nested type was made for, by the compiler of C#, Visual Basic or F#.
 fn method_of_type(name: &str) -> Option<&str> {
-    let of_visual_basic = || Some(name.strip_prefix(VB_STATE_MACHINE)?.split_once('_')?.1.split('`').next()?);
+    let of_visual_basic = || name.strip_prefix(VB_STATE_MACHINE)?.split_once('_')?.1.split('`').next();
     let of_f_sharp = || Some(name.split_once('@')?.0).filter(|method| !method.is_empty());
     source_method(name).or_else(of_visual_basic).or_else(of_f_sharp)
 }

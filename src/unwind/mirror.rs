@@ -49,13 +49,13 @@ impl Region {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&self, address: u64) -> Option<u64> {
-        if !self.live.contains(&address) || self.live.end - address < 8 {
+        if address < self.live.start || self.live.end.saturating_sub(address) < 8 {
             return None;
         }
         let at = (address - self.base) as usize;
-        let is_readable = self.is_readable[at / CHUNK] && self.is_readable[(at + 7) / CHUNK];
+        let is_readable = self.is_readable[at / CHUNK] && (at % CHUNK <= CHUNK - 8 || self.is_readable[at / CHUNK + 1]);
         self.bytes[at..].first_chunk().filter(|_| is_readable).map(|word| u64::from_ne_bytes(*word))
     }
 }
@@ -131,15 +131,21 @@ impl Mirror {
         self.has_moved = true;
     }
 
+    #[cold]
+    fn word_of_any_region(&self, address: u64) -> Option<u64> {
+        self.signal_stack.word(address).or_else(|| self.stack.word(address)).or_else(|| self.top.word(address))
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.stack.bytes.len() + self.top.bytes.len()
     }
 }
 
 impl StackBytes for Mirror {
-    #[inline]
+    #[inline(always)]
     fn word(&self, address: u64) -> Option<u64> {
-        self.signal_stack.word(address).or_else(|| self.stack.word(address)).or_else(|| self.top.word(address))
+        let usual = if self.signal_stack.live.is_empty() { self.stack.word(address) } else { None };
+        usual.or_else(|| self.word_of_any_region(address))
     }
 
     fn unchanged_from(&self, below: u64) -> u64 {

@@ -34,6 +34,7 @@ const MAX_EXPANDED_BYTES: u64 = 32 << 20;
 /// A binary with the tables that have been read from it so far.
 pub struct Elf {
     pub file: ElfFile,
+    pub program_entry: Option<FileOffset>,
     debug_file: DebugFile,
     eh_frame: Lazy<FrameTable>,
     debug_frame: Lazy<FrameTable>,
@@ -74,6 +75,7 @@ impl Elf {
             file.sections = dynamic::sections(&file).unwrap_or_default();
         }
         Elf {
+            program_entry: file.program_entry().and_then(|address| file.offset_of(address)).map(FileOffset),
             file,
             debug_file: DebugFile::default(),
             eh_frame: Lazy::default(),

@@ -5,9 +5,43 @@ use crate::dotnet::memory::{ReadError, ReadExt, Result, Runtime};
 const MAX_SEGMENTS: usize = 4096;
 const MAX_QUEUES: u32 = 32_768;
 
-/// It takes no pause, and fails if a collection moves a queue meanwhile.
+/// What never moves of a runtime's thread pool, so that each look at its queues takes few reads.
+#[derive(Clone, Copy)]
+pub struct Pool {
+    /// The addresses of two static fields.
+    work_queue: u64,
+    own_queues: u64,
+    /// Offsets in the ends of a `ConcurrentQueue`'s segment.
+    head: u64,
+    tail: u64,
+}
+
+impl Pool {
+    /// `None` until the runtime has needed its pool.
+    pub fn find(runtime: &Runtime) -> Result<Option<Pool>> {
+        let list = "System.Threading.ThreadPoolWorkQueue+WorkStealingQueueList";
+        let Some(work_queue) = static_slot(runtime, "System.Threading.ThreadPool", &["s_workQueue"])? else {
+            return Ok(None);
+        };
+        let own_queues = static_slot(runtime, list, &["s_queues", "_queues"])?;
+        let ends = runtime.core_type("System.Collections.Concurrent.PaddedHeadAndTail")?;
+        let Some((own_queues, ends)) = own_queues.zip(ends) else { return Ok(None) };
+        let (head, tail) = (runtime.field_offset(ends, "Head")?, runtime.field_offset(ends, "Tail")?);
+        Ok(Some(Pool { work_queue, own_queues, head, tail }))
+    }
+
+    /// It takes no pause, and fails if a collection moves a queue meanwhile.
+    pub fn queue_length(self, runtime: &Runtime) -> Result<u64> {
+        runtime.with_cached_pages(|| read_queues(runtime, self))
+    }
+}
+
 pub fn queue_length(runtime: &Runtime) -> Result<u64> {
-    let Some(pool) = static_object(runtime, "System.Threading.ThreadPool", &["s_workQueue"])? else { return Ok(0) };
+    Pool::find(runtime)?.map_or(Ok(0), |pool| pool.queue_length(runtime))
+}
+
+fn read_queues(runtime: &Runtime, layout: Pool) -> Result<u64> {
+    let pool @ 1.. = runtime.u64(layout.work_queue)? else { return Ok(0) };
     let mut shared = vec![field(runtime, pool, "workItems")?];
     for name in ["highPriorityWorkItems", "lowPriorityWorkItems"] {
         shared.extend(field(runtime, pool, name).ok());
@@ -15,10 +49,9 @@ pub fn queue_length(runtime: &Runtime) -> Result<u64> {
     shared.extend(elements(runtime, field(runtime, pool, "_assignableWorkItemQueues")?)?);
     let mut length = 0;
     for queue in shared.into_iter().filter(|&queue| queue != 0) {
-        length += shared_queue_length(runtime, queue)?;
+        length += shared_queue_length(runtime, layout, queue)?;
     }
-    let list = "System.Threading.ThreadPoolWorkQueue+WorkStealingQueueList";
-    if let Some(own_queues) = static_object(runtime, list, &["s_queues", "_queues"])? {
+    if let own_queues @ 1.. = runtime.u64(layout.own_queues)? {
         for queue in elements(runtime, own_queues)? {
             length += distance(number(runtime, queue, "m_headIndex")?, number(runtime, queue, "m_tailIndex")?);
         }
@@ -27,10 +60,7 @@ pub fn queue_length(runtime: &Runtime) -> Result<u64> {
 }
 
 /// Of a `ConcurrentQueue`.
-fn shared_queue_length(runtime: &Runtime, queue: u64) -> Result<u64> {
-    let ends = runtime.core_type("System.Collections.Concurrent.PaddedHeadAndTail")?;
-    let ends = ends.ok_or(ReadError::Invalid("thread pool"))?;
-    let (head_offset, tail_offset) = (runtime.field_offset(ends, "Head")?, runtime.field_offset(ends, "Tail")?);
+fn shared_queue_length(runtime: &Runtime, layout: Pool, queue: u64) -> Result<u64> {
     let mut segment = field(runtime, queue, "_head")?;
     let mut length = 0;
     for _ in 0..MAX_SEGMENTS {
@@ -38,8 +68,8 @@ fn shared_queue_length(runtime: &Runtime, queue: u64) -> Result<u64> {
             return Ok(length);
         }
         let both = runtime.field_address(segment, "_headAndTail")?;
-        let head = runtime.u32(both.wrapping_add(head_offset))?;
-        let mut tail = runtime.u32(both.wrapping_add(tail_offset))?;
+        let head = runtime.u32(both.wrapping_add(layout.head))?;
+        let mut tail = runtime.u32(both.wrapping_add(layout.tail))?;
         let slots = number(runtime, segment, "_slotsMask")?.wrapping_add(1);
         // A full segment is closed by moving its tail on by twice its size.
         if distance(head, tail) > slots.into() {
@@ -57,13 +87,10 @@ fn distance(head: u32, tail: u32) -> u64 {
 }
 
 /// A field has different names in different versions. `None` means that the runtime has not needed it yet.
-fn static_object(runtime: &Runtime, type_name: &str, names: &[&str]) -> Result<Option<u64>> {
+fn static_slot(runtime: &Runtime, type_name: &str, names: &[&str]) -> Result<Option<u64>> {
     let Some(owner) = runtime.core_type(type_name)? else { return Ok(None) };
     let slot = names.iter().find_map(|name| runtime.static_address(owner, name).ok());
-    match slot.ok_or(ReadError::Invalid("thread pool"))? {
-        Some(slot) => Ok(Some(runtime.u64(slot)?).filter(|&object| object != 0)),
-        None => Ok(None),
-    }
+    slot.ok_or(ReadError::Invalid("thread pool"))
 }
 
 fn field(runtime: &Runtime, object: u64, name: &str) -> Result<u64> {

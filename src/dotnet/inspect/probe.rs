@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::collector::Collector;
 use super::locks::{LockWait, cycles, lasting_waits, lock_waits};
-use super::pool;
+use super::pool::Pool;
 use super::threads::check_version;
 use crate::dotnet::innermost_id;
 use crate::dotnet::memory::Runtime;
@@ -15,6 +15,7 @@ pub struct Probe {
     pid: Pid,
     runtime: Runtime,
     collector: Collector,
+    pool: Option<Pool>,
 }
 
 impl Probe {
@@ -23,12 +24,15 @@ impl Probe {
         let runtime = Runtime::of_process(pid).map_err(|error| error.to_string())?;
         check_version(&runtime)?;
         let collector = Collector::find(&runtime).map_err(|error| error.to_string())?;
-        Ok(Probe { pid, runtime, collector })
+        Ok(Probe { pid, runtime, collector, pool: None })
     }
 
     /// The work items that wait for a thread of the pool. `None` if a collection got in the way.
-    pub fn queue_length(&self) -> Option<u64> {
-        self.collector.between_moves(|| pool::queue_length(&self.runtime))
+    pub fn queue_length(&mut self) -> Option<u64> {
+        if self.pool.is_none() {
+            self.pool = Pool::find(&self.runtime).ok()?;
+        }
+        self.pool.map_or(Some(0), |pool| self.collector.between_moves(|| pool.queue_length(&self.runtime)))
     }
 
     /// The memory that the collector has committed to its generations. `None` if a collection got in the way.

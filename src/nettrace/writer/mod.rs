@@ -181,7 +181,9 @@ impl Encoder {
         let mut put_if = |has_changed: bool, flag: u8, values: &[u64]| {
             if has_changed {
                 out[flags_at] |= flag;
-                values.iter().for_each(|&value| put_varint(out, value));
+                for &value in values {
+                    put_varint(out, value);
+                }
             }
         };
         let skipped = sequence.wrapping_sub(previous.sequence).wrapping_sub(1);
@@ -334,6 +336,7 @@ fn put_block(out: &mut Vec<u8>, kind: Block, header: &[u8], body: &mut Vec<u8>) 
     }
 }
 
+#[inline]
 pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);

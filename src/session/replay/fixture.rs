@@ -145,8 +145,11 @@ fn watched(file: File, path: &str, pages_read: &PagesRead) -> Option<MappedFile>
 impl SavedHost {
     /// Saves the perf map and the kernel's symbols that a record needs, and clears what it says of this machine.
     fn take_from(&mut self, record: &mut Record, kernel: Option<&KernelSymbols>) {
-        let unpacked =
-            if let RecordKind::RawMessage(raw) = &record.body { raw.open().and_then(|it| it.body()) } else { None };
+        let unpacked = if let RecordKind::RawMessage(raw) = &record.body {
+            raw.open().and_then(|it| it.row()).map(RecordKind::from)
+        } else {
+            None
+        };
         let addresses = match unpacked.as_ref().unwrap_or(&record.body) {
             RecordKind::Sample(sample) => &sample.stack.kernel[..],
             RecordKind::WaitEnded(wait) => &wait.stack.kernel,

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Memory, Pid, SharedMemory};
 
+const BLOCK_BYTES: usize = 128;
+
 /// The bytes that one read gave.
 #[derive(Serialize, Deserialize)]
 pub struct MemoryRead {
@@ -33,23 +35,29 @@ impl Memory for LoggedMemory {
     }
 }
 
-/// Each byte as it was last read. One that never was cannot be read.
+/// Each byte as it was last read, in blocks by their number. One that never was cannot be read.
 #[derive(Default)]
-pub struct SavedMemory(Mutex<FxHashMap<u64, u8>>);
+pub struct SavedMemory(Mutex<FxHashMap<u64, [Option<u8>; BLOCK_BYTES]>>);
 
 impl SavedMemory {
     pub fn add(&self, read: &MemoryRead) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend((read.address..).zip(read.bytes.iter().copied()));
+        let mut blocks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        for (address, &byte) in (read.address..).zip(&read.bytes) {
+            let block = blocks.entry(address / BLOCK_BYTES as u64).or_insert([None; BLOCK_BYTES]);
+            block[address as usize % BLOCK_BYTES] = Some(byte);
+        }
     }
 }
 
 impl Memory for SavedMemory {
     fn read(&self, address: u64, into: &mut [u8]) -> usize {
-        let bytes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        for (index, slot) in into.iter_mut().enumerate() {
-            let Some(&byte) = bytes.get(&address.wrapping_add(index as u64)) else { return index };
+        let blocks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let saved = (address / BLOCK_BYTES as u64..).map_while(|number| blocks.get(&number)).flatten();
+        let mut count = 0;
+        for (slot, byte) in into.iter_mut().zip(saved.skip(address as usize % BLOCK_BYTES).map_while(|&byte| byte)) {
             *slot = byte;
+            count += 1;
         }
-        into.len()
+        count
     }
 }

@@ -63,7 +63,7 @@ impl Target {
 
     /// `None` unless the length has changed.
     pub fn read_queue(&mut self) -> Option<Record> {
-        let length = self.runtime.as_ref()?.queue_length()?;
+        let length = self.runtime.as_mut()?.queue_length()?;
         let has_changed = self.queue_length.replace(length) != Some(length);
         has_changed.then(|| self.record(&Vital::PoolQueue(PoolQueue { length })))
     }

@@ -25,6 +25,7 @@ pub use self::cpu::MAX_UNWIND_INFO_BYTES;
 pub use self::cpu::trace_code;
 use self::cpu::{Function, MAX_EPILOG_BYTES};
 pub use self::jit::JitUnwind;
+pub use self::native::table_row;
 pub use self::step::{Position, Rule, Step};
 #[cfg(target_arch = "x86_64")]
 use self::x86_64 as cpu;

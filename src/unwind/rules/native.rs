@@ -24,6 +24,17 @@ const GO_STACK_SWITCHES: [&str; 6] = [
     "time.now",
 ];
 
+/// The rule at `at` with the offsets that share it, if it is a plain row of a table. Those are most of them.
+pub fn table_row(binary: &mut Binary, at: FileOffset, position: Position) -> Option<(Range<u64>, FrameRule)> {
+    let inside = position.inside(at).filter(|&inside| !binary.is_managed(inside))?;
+    let code = binary.native_code().filter(|_| !cpu::is_signal_return(binary, at.0))?;
+    let info = binary.frame_info(inside)?;
+    let offset_of = |address: u64| inside.0.wrapping_add(address.wrapping_sub(info.address));
+    let Rule::Frame(rule) = cfi::rule(&info)? else { return None };
+    let is_root = code.entry == Some(FileOffset(offset_of(info.function.start)));
+    (!is_root).then(|| (offset_of(info.row.start_address())..offset_of(info.row.end_address()), rule))
+}
+
 pub fn rule(binary: &mut Binary, at: FileOffset, position: Position) -> Option<Step> {
     let inside = position.inside(at)?;
     let code = binary.native_code()?;
