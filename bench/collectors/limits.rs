@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Spread, counters, heap_mib, load_program, releases, rounds, row_of, stop};
+use super::{Spread, counters, heap_mib, load_program, peak_heap_mib, releases, rounds, row_of, stop};
 use crate::support::*;
 
 /// Records the sandbox for a while, and returns the summary.
@@ -45,6 +45,45 @@ fn replay_throughput() {
             };
             println!("Replay on one core, {name}: {:.0} samples a second", Spread::of((0..rounds()).map(replay)));
         }
+    });
+}
+
+#[test]
+fn replay_as_256_cpus() {
+    isolated_alone(|| {
+        let workloads = [(); 2].map(|()| Process::spawn(cmd![native("split.c"), 600, 40, 256]));
+        let mut command = ucollect(["--all", "--profile", "cpu-sampling", "--duration", "5s"]);
+        run(command.env("UCOLLECT_CAPTURE", "capture")).success();
+        drop(workloads);
+        for copies in [1, 128] {
+            let mut replay = Process::spawn(ucollect(args!["replay", "capture", "--copies", copies, "-o", copies]));
+            let heap = peak_heap_mib(&mut replay);
+            let figures: serde_json::Value = serde_json::from_str(&replay.output()).unwrap();
+            let [samples, seconds] = ["samples", "cpu_seconds"].map(|key| figures[key].as_f64().unwrap());
+            let (cpus, share) = (2 * copies, 100.0 * seconds / 5.0);
+            println!("Replay as {cpus} busy CPUs: {samples} samples, {share:.1}% of a CPU, {heap:.0} MiB");
+        }
+    });
+}
+
+#[test]
+fn timeline_of_300_files() {
+    isolated_alone(|| {
+        let workloads = two_busy_processes();
+        sh("mkdir many");
+        let options = ["--all", "--profile", "cpu-sampling", "--frequency", "5000", "--duration", "30s"];
+        let mut whole = Recording::to("whole", options);
+        run(ucollect(options).args(["--rotate", "100ms", "-o", "many/part"])).success();
+        assert_eq!(whole.wait(), 0);
+        drop(workloads);
+        let seconds_of = |path: &str| {
+            let start = Instant::now();
+            run(ucollect(["report", path])).success();
+            start.elapsed().as_secs_f64()
+        };
+        let [one, many] = ["whole", "many"].map(|path| Spread::of((0..5).map(|_| seconds_of(path))));
+        let (files, ratio) = (listing("many").len(), many.median() / one.median());
+        println!("Reading {files} files takes {many:.3} s, and one file {one:.3} s: {ratio:.2} times");
     });
 }
 

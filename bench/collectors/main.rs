@@ -36,6 +36,16 @@ fn heap_mib(pid: u32) -> f64 {
     status.ok().and_then(|status| status.rssanon).unwrap_or(0) as f64 / 1024.0
 }
 
+/// Waits for its end.
+fn peak_heap_mib(process: &mut Process) -> f64 {
+    let mut peak = 0.0_f64;
+    while process.is_running() {
+        peak = peak.max(heap_mib(process.pid()));
+        sleep(0.005);
+    }
+    peak
+}
+
 fn load_program() -> std::path::PathBuf {
     native("../../bench/collectors/load.c")
 }

@@ -77,11 +77,12 @@ fn what_a_service_loses() {
             assert_eq!(tool.wait(), 0);
             figures
         };
-        let collectors: [(&str, &dyn Fn() -> [f64; 2]); 4] = [
+        let collectors: [(&str, &dyn Fn() -> [f64; 2]); 5] = [
             ("nothing", &|| service.measure()),
             ("ucollect", &|| under_ucollect(&[])),
             ("ucollect, always on", &|| under_ucollect(&super::always_on::OPTIONS)),
-            ("dotnet-trace collect", &under_dotnet_trace),
+            ("ucollect, requests", &|| under_ucollect(&["--profile", "requests"])),
+("dotnet-trace collect", &under_dotnet_trace),
         ];
         warm_up_services();
 

@@ -1,4 +1,4 @@
-// A service with many compiled methods. Usage: Crowded METHODS
+// A service with many compiled methods, or many live objects. Usage: Crowded METHODS [OBJECTS]
 // One thread compiles a method every 10 ms, and another only computes. When a file named "report" appears, it
 // prints the longest time that each was held up since the last report, and its peak memory, and deletes the file.
 using System.Diagnostics;
@@ -19,6 +19,10 @@ for (int type = 0; type < int.Parse(args[0]) / MethodsPerType; type++)
         RuntimeHelpers.PrepareMethod(method.MethodHandle);
 }
 if (System.Runtime.JitInfo.GetCompiledMethodCount() < int.Parse(args[0])) return 1;
+
+var orders = new Order[args.Length > 1 ? int.Parse(args[1]) / 2 : 0];
+for (int i = 0; i < orders.Length; i++) orders[i] = new Order(i, new Line(i));
+Order.All = orders;
 
 double[] longest = new double[2];
 Watch(0, () =>
@@ -57,3 +61,10 @@ void Watch(int slot, Action work) => new Thread(() =>
         longest[slot] = Math.Max(longest[slot], Stopwatch.GetElapsedTime(start).TotalMilliseconds - 10);
     }
 }) { IsBackground = true }.Start();
+
+record Line(long Price);
+
+record Order(long Id, Line Line)
+{
+    public static Order[] All;
+}

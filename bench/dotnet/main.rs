@@ -1,12 +1,14 @@
-//! What attaching and events cost a .NET process. `docs/dotnet.md` has the command and the figures.
+//! What attaching, events and heap snapshots cost a .NET process. `docs/performance.md` has the figures.
 
 #[allow(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
 
+use std::time::Instant;
+
 use support::*;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 /// A workload that prints a line of numbers whenever it is asked.
 struct Probe {
@@ -26,7 +28,18 @@ impl Probe {
         line.split(' ').map(|number| number.parse().unwrap()).collect()
     }
 
-    fn record(&self, flags: &[&str]) -> Recording {
+    /// The longest waits to compile and to compute in milliseconds, and the memory added in MiB.
+    fn cost_of(&mut self, action: impl FnOnce(&Probe)) -> Vec<f64> {
+        // The first report restarts the peak, so the second gives the memory in use.
+        self.report();
+        let before_kib = self.report()[2];
+        action(self);
+        let mut row = self.report();
+        row[2] = (row[2] - before_kib) / 1024.0;
+        row
+    }
+
+fn record(&self, flags: &[&str]) -> Recording {
         Recording::start(args!["--force", "-p", self.process.pid()].into_iter().chain(flags.iter().map(Into::into)))
     }
 }
@@ -48,26 +61,41 @@ fn pause_of_attaching(major: u32, methods: &str) {
     let mut probe = Probe::start(managed("../../bench/dotnet/Crowded", major).command([methods]));
     let mut rows = [Vec::new(), Vec::new()];
     for _ in 0..ROUNDS {
-        for (rundown, rows) in ["true", "false"].into_iter().zip(&mut rows) {
-            // The first report restarts the peak, so the second gives the memory in use.
-            probe.report();
-            let before_kib = probe.report()[2];
-            let recording = probe.record(&["--rundown", rundown]);
-            // A long rundown outlasts the recorder's wait for it.
-            sleep(4.0);
-            let summary = stop(recording);
-            assert_eq!(summary.contains("the rundown of"), rundown == "true", "{summary}");
-            let mut row = probe.report();
-            row[2] = (row[2] - before_kib) / 1024.0;
-            rows.push(row);
+        for (is_recorded, rows) in [false, true].into_iter().zip(&mut rows) {
+            rows.push(probe.cost_of(|probe| {
+                let recording = is_recorded.then(|| probe.record(&[]));
+                sleep(2.0);
+                assert!(!recording.map(stop).unwrap_or_default().contains("rundown"));
+            }));
         }
     }
-    for (rundown, rows) in ["true", "false"].into_iter().zip(&rows) {
+    for (name, rows) in ["unobserved", "recorded"].into_iter().zip(&rows) {
         let [compiling, computing, memory] = [0, 1, 2].map(|column| spread(rows, column));
-        println!(
-            ".NET {major}, --rundown {rundown}: compiling {compiling} ms, computing {computing} ms, {memory} MiB more"
-        );
+        println!(".NET {major}, {name}: compiling {compiling} ms, computing {computing} ms, {memory} MiB more");
     }
+}
+
+fn cost_of_a_snapshot(objects: u32) {
+    let mut probe = Probe::start(managed("../../bench/dotnet/Crowded", 10).command(args![0, objects]));
+    let pid = probe.process.pid();
+    let ours = ucollect(args!["heap", "-p", pid, "--force", "-o", "ours.gcdump"]);
+    let tool = cache().join("diagnostics/dotnet-gcdump.dll");
+    let mut theirs = cmd![dotnet(10), "--roll-forward", "Major", tool, "collect", "-p", pid, "-t", 120];
+    theirs.args(["-o", "theirs.gcdump"]);
+    for (name, mut command) in [("ucollect heap", ours), ("dotnet-gcdump", theirs)] {
+        let start = Instant::now();
+        let [_, pause, memory] = probe.cost_of(|_| drop(run(&mut command)))[..] else { unreachable!() };
+        let seconds = start.elapsed().as_secs_f64();
+        println!("{objects} objects, {name}: longest pause {pause:.0} ms, {memory:.0} MiB more, {seconds:.1} s");
+    }
+    let mut report = Process::spawn(ucollect(["report", "ours.gcdump"]));
+    let mut peak_kib = 0;
+    while report.is_running() {
+        let status = procfs::process::Process::new(report.pid() as i32).and_then(|process| process.status());
+        peak_kib = peak_kib.max(status.ok().and_then(|status| status.vmhwm).unwrap_or(0));
+        sleep(0.005);
+    }
+    println!("{objects} objects, report: {} bytes an object", 1024 * peak_kib / u64::from(objects));
 }
 
 fn cost_of_an_event(major: u32, transports: &[&str]) {
@@ -90,12 +118,17 @@ fn cost_of_an_event(major: u32, transports: &[&str]) {
 
 #[test]
 fn pause_on_dotnet_8() {
-    isolated_alone(|| pause_of_attaching(8, "50000"));
+    isolated_alone(|| pause_of_attaching(8, "200000"));
 }
 
 #[test]
 fn pause_on_dotnet_10() {
     isolated_alone(|| pause_of_attaching(10, "200000"));
+}
+
+#[test]
+fn heap_snapshot() {
+    isolated_alone(|| [2_000_000, 20_000_000].into_iter().for_each(cost_of_a_snapshot));
 }
 
 #[test]

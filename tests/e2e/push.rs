@@ -45,8 +45,9 @@ fn received() -> Vec<Received> {
         };
         for resource in list(&request["resourceProfiles"]) {
             let label = |pair: &Value| {
-                let value = pair["value"].as_object().unwrap().values().next().unwrap();
-                format!(" {}={} ", pair["key"].as_str().unwrap(), value.as_str().unwrap())
+                let value = &pair["value"];
+                let value = value["intValue"].as_str().map_or_else(|| string(&value["stringValueStrindex"]), String::from);
+                format!(" {}={value} ", string(&pair["keyStrindex"]))
             };
             let labels: String = list(&resource["resource"]["attributes"]).iter().map(label).collect();
             for profile in list(&resource["scopeProfiles"][0]["profiles"]) {

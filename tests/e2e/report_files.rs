@@ -198,7 +198,7 @@ fn each_mistake_is_named_with_its_fix() {
             ("report a.nettrace --from 1h", 1, "ends before"),
             ("report a.nettrace --callers nothing", 1, "no sampled method"),
             ("report a.nettrace --from 2 --to 1", 2, "not after"),
-            ("report a.nettrace gc --tree", 2, "cpu view"),
+            ("report a.nettrace gc --tree", 2, "the cpu, alloc"),
             ("convert a.nettrace --format folded -o a.nettrace", 2, "replace a trace"),
             ("convert a.nettrace --format folded --baseline a.nettrace", 2, "only a page"),
             ("convert a.nettrace --format folded -o no/folder", 1, "cannot write"),

@@ -76,7 +76,8 @@ fn every_kind_of_condition_fires_when_it_is_met_and_not_before() {
             site.get(path);
             assert_eq!(recording.wait(), 0);
         }
-        site.process.signal(Signal::SIGABRT);
+        // The runtime's handler takes the first.
+        sh(&format!("kill -ABRT {pid}; sleep 0.5; kill -ABRT {pid} || true"));
         assert_eq!(crash.wait(), 0);
 
         assert_eq!(files(".nettrace").len(), 6);

@@ -179,3 +179,18 @@ fn a_busy_service_survives_200_attaches() {
         assert_eq!(services.each_mut().map(Process::wait), [42, 42]);
     });
 }
+
+#[test]
+fn a_process_that_keeps_unloading_assemblies_survives_300_attaches() {
+    isolated_alone(|| {
+        let mut workloads = [8, 10].map(|major| Process::ready(managed("Turnover", major).command(["assembly"])));
+        for workload in &workloads {
+            sh(&format!("touch go-{}", workload.pid()));
+        }
+        for _ in 0..300 {
+            let summary = run(ucollect(["--all", "--force", "-o", "t", "--duration", "20ms"])).expect_status(0).stderr;
+            assert_contains(&summary, "2 processes");
+        }
+        assert!(workloads.iter_mut().all(Process::is_running));
+    });
+}

@@ -20,7 +20,7 @@ static class Turnover
             if (round % 3 == 0) CallsApple(); else CallsPear();
             Collect();
             if (round == 3) Console.WriteLine("turning");
-            if (round == 6 && arguments is [_, "die"]) DieInSuccessor();
+            if (round == 6 && arguments.Length > 1) DieInSuccessor();
         }
     }
 
@@ -59,13 +59,13 @@ static class Turnover
     {
         if (isDynamic)
         {
-            var method = new DynamicMethod(name, typeof(long), [typeof(long)]);
+            var method = new DynamicMethod(name, typeof(long), new[] { typeof(long) });
             EmitCountdown(method.GetILGenerator());
             return method.CreateDelegate<Func<long, long>>();
         }
         var assembly = AssemblyBuilder.DefineDynamicAssembly(new AssemblyName("Fruit"), AssemblyBuilderAccess.RunAndCollect);
         var type = assembly.DefineDynamicModule("Fruit").DefineType("Fruit");
-        EmitCountdown(type.DefineMethod(name, MethodAttributes.Public | MethodAttributes.Static, typeof(long), [typeof(long)]).GetILGenerator());
+        EmitCountdown(type.DefineMethod(name, MethodAttributes.Public | MethodAttributes.Static, typeof(long), new[] { typeof(long) }).GetILGenerator());
         return type.CreateType().GetMethod(name).CreateDelegate<Func<long, long>>();
     }
 

@@ -85,13 +85,17 @@ pub struct ReplayArgs {
     /// Make a fixture of the capture, in the folder that -o names
     #[arg(long)]
     fixture: bool,
+    /// Replay a capture as if this many machines like its own were one
+    #[arg(long, default_value_t = 1)]
+    copies: u32,
 }
 
 pub fn replay(args: ReplayArgs) -> anyhow::Result<ExitCode> {
     if args.fixture {
         return session::make_fixture(&args.capture, &args.output).map(|()| ExitCode::SUCCESS);
     }
-    let replayed = session::replay(&args.capture, OutputPlan { path: Some(args.output), ..Default::default() })?;
+    let output = OutputPlan { path: Some(args.output), ..Default::default() };
+    let replayed = session::replay(&args.capture, args.copies, output)?;
     println!("{}", serde_json::json!({ "samples": replayed.samples, "cpu_seconds": replayed.cpu_time.as_secs_f64() }));
     Ok(ExitCode::SUCCESS)
 }

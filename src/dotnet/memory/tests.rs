@@ -46,7 +46,40 @@ impl Program {
         Program::start(command.env("DOTNET_ROLL_FORWARD", "Major").env("DOTNET_gcServer", "0"), folder)
     }
 
-    pub(super) fn pid(&self) -> Pid {
+    /// PowerShell, which has run a script and waits for input.
+    fn powershell() -> Program {
+        let script = "1..300 | % { [regex]::new(\"a$_\", 'Compiled').IsMatch('a') } | ConvertTo-Json | Out-Null; \
+                      sleep 1; 'ready'; [Console]::In.ReadLine()";
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = Command::new(installed("pwsh"));
+        command.args(["-NoProfile", "-Command", script]).env("DOTNET_ROOT", installed("dotnet10"));
+        command.env("HOME", folder.path()).env("POWERSHELL_TELEMETRY_OPTOUT", "1").env("POWERSHELL_UPDATECHECK", "Off");
+        Program::start(&mut command, folder)
+    }
+
+    /// An ASP.NET service that has answered some requests.
+    fn web_service() -> Program {
+        let folder = tempfile::tempdir().unwrap();
+        let only_entry = |path: &str| std::fs::read_dir(installed(path)).unwrap().next().unwrap().unwrap().path();
+        let usings = ["System", "System.Linq", "System.Net.Http"].map(|name| format!("global using {name};"));
+        std::fs::write(folder.path().join("usings.cs"), usings.concat()).unwrap();
+        let config = r#"{"runtimeOptions": {"framework": {"name": "Microsoft.AspNetCore.App", "version": "10.0.0"}}}"#;
+        std::fs::write(folder.path().join("site.runtimeconfig.json"), config).unwrap();
+        let packs = ["NETCore", "AspNetCore"].map(|name| only_entry(&format!("dotnet10/packs/Microsoft.{name}.App.Ref")));
+        let files = packs.iter().flat_map(|pack| std::fs::read_dir(pack.join("ref/net10.0")).unwrap());
+        let assemblies = files.map(|file| file.unwrap().path()).filter(|path| path.extension().unwrap() == "dll");
+        let mut csc = Command::new(installed("dotnet10/dotnet"));
+        csc.arg(only_entry("dotnet10/sdk").join("Roslyn/bincore/csc.dll")).args(["-out:site.dll", "usings.cs"]);
+        csc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/QuietSite.cs"));
+        csc.args(assemblies.map(|path| format!("-reference:{}", path.display())));
+        let built = csc.env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1").current_dir(folder.path()).output().unwrap();
+        assert!(built.status.success(), "{built:?}");
+        // Without its precompiled code, all of the framework that it runs goes through the JIT.
+        let mut command = Command::new(installed("dotnet10/dotnet"));
+        Program::start(command.arg("site.dll").env("DOTNET_ReadyToRun", "0"), folder)
+    }
+
+pub(super) fn pid(&self) -> Pid {
         Pid(self.child.id())
     }
 }
@@ -117,6 +150,13 @@ fn assert_agrees_with_a_rundown(pid: Pid, major: u32) {
     }
     println!(".NET {major}: {} methods, {} modules, {} differ", methods.len(), module_paths.len(), differences.len());
     assert!(differences.is_empty(), "{}", differences[..differences.len().min(12)].join("\n\n"));
+}
+
+#[test]
+fn the_methods_of_powershell_and_of_a_web_service_have_the_names_that_a_rundown_gives() {
+    for program in [Program::powershell(), Program::web_service()] {
+        assert_agrees_with_a_rundown(program.pid(), 10);
+    }
 }
 
 #[test]

@@ -12,17 +12,19 @@ use anyhow::Context;
 use rustc_hash::FxHashMap;
 
 use super::player::{Player, Replayed, Step};
-use super::saved_memory::{LoggedMemory, ReadLog};
+use super::saved_memory::{LoggedMemory, MemoryRead, ReadLog};
 use crate::model::{Pid, SharedMemory};
 use crate::pipeline::{self, Batch, Pipeline};
 use crate::process::{FileId, MappedFile};
-use crate::record::RecordKind;
+use crate::record::{Record, RecordKind};
 use crate::resolve::Host;
 use crate::session::destination::OutputPlan;
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::root;
 
 const VARIABLE: &str = "UCOLLECT_CAPTURE";
+/// Enough for a capture from a PID namespace of its own.
+const IDS_OF_COPY: u32 = 10_000;
 
 /// The options of a recording, and then each [`Step`].
 pub struct Capture {
@@ -66,22 +68,40 @@ impl Capture {
     }
 }
 
-pub fn read(path: &Path) -> anyhow::Result<(pipeline::Options, impl Iterator<Item = anyhow::Result<Step>>)> {
+pub fn read(path: &Path, copies: u32) -> anyhow::Result<(pipeline::Options, impl Iterator<Item = anyhow::Result<Step>>)> {
     let damaged =
         || format!("{} is not a capture from this build\nfix: record with {VARIABLE}=FILE set", path.display());
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (options, rest) = postcard::take_from_bytes(&bytes).with_context(damaged)?;
     let mut left = rest.len();
     let steps = std::iter::from_fn(move || {
-        let step = (left > 0).then(|| postcard::take_from_bytes(&bytes[bytes.len() - left..]).with_context(damaged))?;
+        let step = (left > 0).then(|| take_step(&bytes[bytes.len() - left..], copies).with_context(damaged))?;
         left = step.as_ref().map_or(0, |(_, rest)| rest.len());
         Some(step.map(|(step, _)| step))
     });
     Ok((options, steps))
 }
 
-pub fn replay(path: &Path, output: OutputPlan) -> anyhow::Result<Replayed> {
-    let (options, steps) = read(path)?;
+/// Also returns the bytes that follow it.
+fn take_step(bytes: &[u8], copies: u32) -> postcard::Result<(Step, &[u8])> {
+    let (mut step, rest) = postcard::take_from_bytes::<Step>(bytes)?;
+    for copy in 1..copies {
+        let Step { batch, reads } = postcard::from_bytes(bytes)?;
+        let shifted = |pid: Pid| Pid(pid.0.wrapping_add(copy.wrapping_mul(IDS_OF_COPY)));
+        let of_processes = batch.records.into_iter().filter(|record| record.pid != Pid(0));
+        step.batch.records.extend(of_processes.map(|record| Record {
+            pid: shifted(record.pid),
+            tid: shifted(Pid(record.tid.0)).main_thread(),
+            cpu: record.cpu.wrapping_mul(copies).wrapping_add(copy),
+            ..record
+        }));
+        step.reads.extend(reads.into_iter().map(|read| MemoryRead { pid: shifted(read.pid), ..read }));
+    }
+    Ok((step, rest))
+}
+
+pub fn replay(path: &Path, copies: u32, output: OutputPlan) -> anyhow::Result<Replayed> {
+    let (options, steps) = read(path, copies)?;
     let mut player = Player::start(options, Host::current(), output)?;
     for step in steps {
         player.play(step?, reopen);

@@ -51,7 +51,7 @@ struct SavedHost {
 pub fn make_fixture(capture: &Path, folder: &Path) -> anyhow::Result<()> {
     let Host { kernel, vdso, .. } = Host::current();
     let mut host = SavedHost { vdso, ..SavedHost::default() };
-    let (options, steps) = capture::read(capture)?;
+    let (options, steps) = capture::read(capture, 1)?;
     let mut lines = GzEncoder::new(File::create(folder.join(RECORDS))?, Compression::best());
     writeln!(lines, "{}", serde_json::to_string(&pipeline::Options { header_keys: Vec::new(), ..options })?)?;
     let mut rows = 0;

@@ -18,10 +18,10 @@ use crate::record::Record;
 use crate::resolve::Host;
 use crate::sys::own_process;
 
-/// `source` is a capture, or the folder of a fixture.
-pub fn replay(source: &Path, output: OutputPlan) -> anyhow::Result<Replayed> {
+/// `source` is a capture, or the folder of a fixture. Each of a capture's `copies` has processes and CPUs of its own.
+pub fn replay(source: &Path, copies: u32, output: OutputPlan) -> anyhow::Result<Replayed> {
     own_process::tune_allocator();
-    if source.is_dir() { fixture::replay(source, output) } else { capture::replay(source, output) }
+    if source.is_dir() { fixture::replay(source, output) } else { capture::replay(source, copies, output) }
 }
 
 /// Writes records that no live source made, such as the stacks of a core file. They lie between `start` and `end`.

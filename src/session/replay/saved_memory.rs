@@ -13,8 +13,8 @@ const BLOCK_BYTES: usize = 128;
 #[derive(Serialize, Deserialize)]
 pub struct MemoryRead {
     pub pid: Pid,
-    address: u64,
-    bytes: Vec<u8>,
+    pub address: u64,
+    pub bytes: Vec<u8>,
 }
 
 pub type ReadLog = Arc<Mutex<Vec<MemoryRead>>>;

@@ -108,7 +108,7 @@ fn in_a_flood_received_and_lost_add_up_and_names_survive() {
         let lost = trace.events_lost - trace.count("lost.samples.ring_full") - trace.count("lost.samples.shed");
         assert_eq!(numbers.len() as u64 + lost, SENT);
         assert_within("named samples", trace.samples(emitter.pid()).through(&["CompiledLate"]).len(), 20..);
-        assert_contains(&recording.output(), "runtime's buffer was full");
+        assert_contains(&recording.output(), "runtime's buffer full");
     });
 }
 
@@ -125,7 +125,7 @@ fn profiles_and_keywords_choose_the_events() {
         let [verbose, collect, keyword] = recordings.each_mut().map(Recording::stop);
 
         let ticks = |trace: &Trace| {
-            trace.all().filter(|event| event.name.starts_with(CLR)).through(&["Actions.Allocate"]).len()
+            trace.all().filter(|event| event.name.starts_with(CLR) && !event.name.contains("GC/Triggered")).through(&["Actions.Allocate"]).len()
         };
         let thrown = |trace: &Trace| trace.named(&format!("{CLR}/Exception/Start")).len();
         let induced = |trace: &Trace| trace.gcs.iter().filter(|gc| gc.reason == "Induced").count();
