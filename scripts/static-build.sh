@@ -36,26 +36,10 @@ need_cross_rust() {
     PATH=$prefix/bin:$PATH
 }
 
-# Sets up the environment in which Cargo builds statically for an architecture.
-prepare_static() { # amd64|arm64
-    local target libraries sysroot merged
+# A newer libelf also wants zstd, which libbpf-sys does not ask for. So the two become one archive.
+use_static_libraries() { # amd64|arm64 FOLDER
+    local target merged libraries=$2
     target=$(rust_target "$1")
-    need_build_tools
-    need_packages binutils
-    if [[ $1 == "$(host_architecture)" ]]; then
-        need_packages libzstd-dev
-        libraries=$(pkg-config --variable=libdir libelf)
-    else
-        [[ $1 == arm64 ]] || die "the x86-64 binary cannot be built on this machine" "build it on x86-64"
-        need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-        need_cross_rust
-        sysroot=$(unpacked_packages arm64 libraries libelf-dev libzstd-dev zlib1g-dev)
-        libraries=$sysroot/usr/lib/aarch64-linux-gnu
-        export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
-        export CFLAGS_aarch64_unknown_linux_gnu="-I$sysroot/usr/include"
-    fi
-
-    # A newer libelf also wants zstd, which libbpf-sys does not ask for. So the two become one archive.
     merged=$ROOT/target/$target/libelf
     if [[ ! $merged/libelf.a -nt $libraries/libelf.a ]]; then
         mkdir -p "$merged"
@@ -65,6 +49,24 @@ prepare_static() { # amd64|arm64
             "$(cpu_name "$1")-linux-gnu-ar" -M)
     fi
     export "LIBBPF_SYS_LIBRARY_PATH_${target//-/_}=$merged"
+}
+
+# Sets up the environment in which Cargo builds statically for an architecture.
+prepare_static() { # amd64|arm64
+    local sysroot
+    need_build_tools
+    need_packages binutils libzstd-dev
+    # The build script links libbpf too, and Cargo gives it the same features.
+    use_static_libraries "$(host_architecture)" "$(pkg-config --variable=libdir libelf)"
+    if [[ $1 != "$(host_architecture)" ]]; then
+        [[ $1 == arm64 ]] || die "the x86-64 binary cannot be built on this machine" "build it on x86-64"
+        need_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+        need_cross_rust
+        sysroot=$(unpacked_packages arm64 libraries libelf-dev libzstd-dev zlib1g-dev)
+        use_static_libraries arm64 "$sysroot/usr/lib/aarch64-linux-gnu"
+        export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+        export CFLAGS_aarch64_unknown_linux_gnu="-I$sysroot/usr/include"
+    fi
 
     local flags=(-Ctarget-feature=+crt-static)
     flags+=("--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo" "--remap-path-prefix=$ROOT=ucollect")

@@ -35,12 +35,14 @@ pub struct DebugSearch {
     pub path: String,
     /// Directories on the host, from `--symbols`.
     pub extra_dirs: Arc<[PathBuf]>,
+    /// Whether this machine's own debug files count. They do not in a fixture, which must replay alike anywhere.
+    pub is_host_searched: bool,
     pub open_in_target: OpenInTarget,
 }
 
 impl Default for DebugSearch {
     fn default() -> Self {
-        DebugSearch { path: String::new(), extra_dirs: Arc::default(), open_in_target: Box::new(|_| None) }
+        DebugSearch { path: String::new(), extra_dirs: Arc::default(), is_host_searched: true, open_in_target: Box::new(|_| None) }
     }
 }
 

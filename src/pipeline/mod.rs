@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::gauges::{BacklogBytes, Gauges};
 use self::outputs::Outputs;
 pub use self::outputs::RecordingTotals;
+pub use self::window::DELAY as WINDOW_DELAY;
 use self::window::Window;
 use crate::model::{NamesNote, Pid, Timestamp};
 use crate::output::Output;

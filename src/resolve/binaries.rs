@@ -26,24 +26,30 @@ struct Parsed {
     is_reported: bool,
 }
 
+/// Where debug files may lie, beside each target's own root.
+pub struct DebugFolders {
+    pub symbol_dirs: Arc<[PathBuf]>,
+    pub is_host_searched: bool,
+}
+
 /// The parsed binaries of all processes.
 pub struct Binaries {
     parsed: FxHashMap<FileId, Parsed>,
     vdso: CachedBinary,
-    symbol_dirs: Arc<[PathBuf]>,
+    folders: DebugFolders,
     fetcher: Option<DebugFetcher>,
     problems: Vec<Note>,
 }
 
 impl Binaries {
-    pub fn new(vdso: Vec<u8>, symbol_dirs: Arc<[PathBuf]>, fetcher: Option<DebugFetcher>) -> Binaries {
+    pub fn new(vdso: Vec<u8>, folders: DebugFolders, fetcher: Option<DebugFetcher>) -> Binaries {
         let vdso = CachedBinary::new(Binary::from_bytes(vdso));
-        Binaries { parsed: FxHashMap::default(), vdso, symbol_dirs, fetcher, problems: Vec::new() }
+        Binaries { parsed: FxHashMap::default(), vdso, folders, fetcher, problems: Vec::new() }
     }
 
     /// Where to look for the files that go with the binary at `path`.
     pub fn debug_search(&self, path: &str, root: Option<&Arc<Root>>) -> DebugSearch {
-        debug_search(path, root, &self.symbol_dirs)
+        debug_search(path, root, &self.folders)
     }
 
     /// Asks the symbol servers, if there are any, for the names that a binary lacks.
@@ -75,7 +81,7 @@ impl Binaries {
         }
         let mapped = mapping.file.as_ref()?;
         let parsed = self.parsed.entry(mapped.id).or_insert_with(|| {
-            let search = debug_search(&mapping.path, root, &self.symbol_dirs);
+            let search = debug_search(&mapping.path, root, &self.folders);
             let known = CachedBinary::new(Binary::new(mapped.file.clone(), search));
             Parsed { known, path: mapping.path.clone(), mapped: Weak::new(), last_used: now, is_reported: false }
         });
@@ -113,8 +119,8 @@ impl Binaries {
     }
 }
 
-fn debug_search(path: &str, root: Option<&Arc<Root>>, symbol_dirs: &Arc<[PathBuf]>) -> DebugSearch {
+fn debug_search(path: &str, root: Option<&Arc<Root>>, folders: &DebugFolders) -> DebugSearch {
     let root = root.cloned().or_else(|| Root::of("self").ok().map(Arc::new));
     let open_in_target = Box::new(move |path: &Path| root.as_ref()?.open_file(path).ok());
-    DebugSearch { path: path.to_owned(), extra_dirs: symbol_dirs.clone(), open_in_target }
+    DebugSearch { path: path.to_owned(), extra_dirs: folders.symbol_dirs.clone(), is_host_searched: folders.is_host_searched, open_in_target }
 }

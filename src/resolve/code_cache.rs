@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::binaries::Binaries;
+use super::binaries::{Binaries, DebugFolders};
 use super::jit_unwinds::JitUnwinds;
 use super::kernel::KernelCode;
 use crate::network::DebugFetcher;
@@ -18,12 +18,13 @@ pub struct Host {
     pub kernel: Option<KernelSymbols>,
     pub vdso: Vec<u8>,
     pub fetcher: Option<DebugFetcher>,
+    pub has_debug_files: bool,
 }
 
 impl Host {
     pub fn current() -> Host {
         let kernel = KernelSymbols::load().ok().filter(|symbols| !symbols.is_hidden());
-        Host { kernel, vdso: own_vdso().unwrap_or_default(), fetcher: None }
+        Host { kernel, vdso: own_vdso().unwrap_or_default(), fetcher: None, has_debug_files: true }
     }
 }
 
@@ -48,7 +49,7 @@ pub struct CodeCache {
 impl CodeCache {
     pub fn new(host: Host, symbol_dirs: Arc<[PathBuf]>, with_inlines: bool) -> CodeCache {
         CodeCache {
-            binaries: Binaries::new(host.vdso, symbol_dirs, host.fetcher),
+            binaries: Binaries::new(host.vdso, DebugFolders { symbol_dirs, is_host_searched: host.has_debug_files }, host.fetcher),
             kernel: KernelCode::new(host.kernel),
             jit: JitUnwinds::default(),
             with_inlines,

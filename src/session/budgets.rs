@@ -11,6 +11,9 @@ const LEAST_MEMORY: usize = 24 * MIB;
 /// Enough for the ordering window of a busy CPU.
 const SAMPLES_PER_CPU: usize = 2 * MIB;
 
+/// With waits, every thread's whole stack arrives at the start.
+const STACKS_OF_ALL_THREADS: usize = 128 * MIB;
+
 /// In bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Budgets {
@@ -24,9 +27,10 @@ pub struct Budgets {
 
 impl Budgets {
     /// Fails under a limit at which the kernel would kill us.
-    pub fn for_own_limit(cpu_count: usize) -> anyhow::Result<Budgets> {
+    pub fn for_own_limit(cpu_count: usize, with_waits: bool) -> anyhow::Result<Budgets> {
+        let least_samples = if with_waits { STACKS_OF_ALL_THREADS } else { 32 * MIB };
         let usual = Budgets {
-            samples: (32 * MIB).max(SAMPLES_PER_CPU * cpu_count),
+            samples: least_samples.max(SAMPLES_PER_CPU * cpu_count),
             events: 24 * MIB,
             facts: 12 * MIB,
             room: None,

@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::shedding::Shedding;
 use crate::model::{HostNote, Pid, Timestamp};
-use crate::pipeline::{BacklogBytes, Batch, Gauges};
+use crate::pipeline::{BacklogBytes, Batch, Gauges, WINDOW_DELAY};
 use crate::record::{Record, RecordKind, RuntimeChange};
 use crate::source::inbox::Inbox;
 use crate::source::runtime::{Runtimes, StopReason};
@@ -94,8 +94,8 @@ impl Collector {
             self.sources.tracker.track_if_target(pid, start);
             if clock::now().since(self.last_batch) > 2 * SIDE_BAND_REST {
                 self.follow_processes();
-                // Nothing is final yet: the scan's records are older than any window.
-                self.send(start);
+                // Nothing can be older than the scan's records, so they need not pile up in the window.
+                self.send(start + WINDOW_DELAY);
             }
         }
         self.follow_processes();

@@ -5,12 +5,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::model::{Loss, Pid, Timestamp};
 use crate::record::{Record, RecordKind};
 
-/// Events beyond this many waiting bytes are shed. Other records never are: names depend on them.
-const EVENT_BUDGET: usize = 16 << 20;
+const USUAL_EVENT_BUDGET: usize = 16 << 20;
 
 /// The records that wait for the collector. Clones share them.
-#[derive(Clone, Default)]
-pub struct Inbox(Arc<Mutex<Waiting>>);
+#[derive(Clone)]
+pub struct Inbox {
+    waiting: Arc<Mutex<Waiting>>,
+    /// Events beyond this many waiting bytes are shed. Other records never are: names depend on them.
+    event_budget: usize,
+}
+
+impl Default for Inbox {
+    fn default() -> Inbox {
+        Inbox::holding_at_most(USUAL_EVENT_BUDGET)
+    }
+}
 
 #[derive(Default)]
 struct Waiting {
@@ -20,16 +29,20 @@ struct Waiting {
 }
 
 impl Inbox {
+    pub fn holding_at_most(event_bytes: usize) -> Inbox {
+        Inbox { waiting: Arc::default(), event_budget: event_bytes.min(USUAL_EVENT_BUDGET) }
+    }
+
     /// Takes all of `records`, and leaves the vector empty for reuse.
     pub fn post(&self, records: &mut Vec<Record>) {
         let mut waiting = self.lock();
         for record in records.drain(..) {
-            if let RecordKind::Event(event) = &record.body {
-                if waiting.event_bytes > EVENT_BUDGET {
+            if let RecordKind::Event(_) = record.body {
+                if waiting.event_bytes > self.event_budget {
                     waiting.shed += 1;
                     continue;
                 }
-                waiting.event_bytes += event.payload.len() + 256;
+                waiting.event_bytes += record.size();
             }
             waiting.records.push(record);
         }
@@ -47,6 +60,6 @@ impl Inbox {
     }
 
     fn lock(&self) -> MutexGuard<'_, Waiting> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -170,3 +170,15 @@ fn assert_one_long_sleep(trace: &Trace, sleeper: &Process, seconds: f64) {
     assert_within("seconds asleep", total(&asleep, 0) / 1e9, seconds..);
     asleep.assert_share(&["__libc_start_main", "nanosleep"], 100.0..);
 }
+
+#[test]
+fn two_thousand_idle_threads_lose_no_wait() {
+    isolated_alone(|| {
+        let workload = Process::ready(cmd![native("many_waiters.c"), 2000]);
+        let mut recording = Recording::start(args!["-p", workload.pid(), "--profile", "thread-time"]);
+        sleep(1.5);
+        recording.signal(Signal::SIGINT);
+        assert_eq!(recording.wait(), 0);
+        assert_contains(&recording.output(), "none lost; 100.0% of stacks whole");
+    });
+}

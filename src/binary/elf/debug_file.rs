@@ -50,7 +50,7 @@ pub fn find(file: &ElfFile, search: &DebugSearch) -> Option<ElfFile> {
     let candidates = extra
         .filter_map(|path| open_on_host(&path))
         .chain(in_target.filter_map(|path| (search.open_in_target)(&path)))
-        .chain(by_id.iter().filter_map(|name| open_on_host(&in_system_dir(name))));
+        .chain(by_id.iter().filter(|_| search.is_host_searched).filter_map(|name| open_on_host(&in_system_dir(name))));
     candidates.filter_map(|file| ElfFile::parse(&Contents::of_file(Arc::new(file)).ok()?).ok()?).find(|candidate| {
         let has_more = [".symtab", ".debug_info", ".debug_frame"].iter().any(|name| candidate.section(name).is_some());
         has_more

@@ -108,7 +108,7 @@ pub struct RecordArgs {
     /// Add inlined frames and source lines where there is DWARF, and source lines where there is a portable PDB
     #[arg(long, help_heading = METHOD)]
     inlines: bool,
-    /// Kernel buffers for each CPU [default: 2MiB for samples, 8MiB for events]
+    /// Kernel buffers for each CPU [default: 2MiB for samples, 16MiB with waits, 8MiB for events]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = METHOD)]
     buffer_size: Option<usize>,
     /// The most that each .NET process may buffer of its events [default: as its threads and its free memory allow]

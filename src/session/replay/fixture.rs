@@ -31,7 +31,7 @@ use crate::sys::root::Root;
 const RECORDS: &str = "records.jsonl.gz";
 const HOST: &str = "host.gz";
 const MOST_ROWS: usize = 200;
-const PAGE_BYTES: u64 = 4096;
+const PAGE_BYTES: u64 = 256;
 
 /// The pages that have been asked of each file, by path.
 type PagesRead = Arc<Mutex<BTreeMap<String, BTreeSet<u64>>>>;
@@ -114,7 +114,7 @@ fn play(
     let mut lines = BufReader::new(GzDecoder::new(File::open(folder.join(RECORDS))?)).lines();
     let options = serde_json::from_str(&lines.next().context("the fixture has no records")??)?;
     let mut player =
-        Player::start(options, Host { kernel: Some(kernel), vdso: host.vdso.clone(), fetcher: None }, output)?;
+        Player::start(options, Host { kernel: Some(kernel), vdso: host.vdso.clone(), ..Host::default() }, output)?;
     let pages_read = PagesRead::default();
     for line in lines {
         let mut step: Step = serde_json::from_str(&line?)?;

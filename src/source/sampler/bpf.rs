@@ -16,7 +16,9 @@ use crate::sys::bpf::Programs;
 use crate::sys::clock;
 use crate::sys::perf::{EventSpec, PerfEvent, Ring, SampleParts, Trigger, online_cpus};
 
-pub const DEFAULT_BUFFER: usize = 2 << 20;
+const DEFAULT_BUFFER: usize = 2 << 20;
+/// Thousands of threads can wake at once, and each sends its whole stack the first time.
+const DEFAULT_BUFFER_WITH_WAITS: usize = 16 << 20;
 /// A wait without a stack that has lasted this long is likely to last while we fetch one.
 const LASTING_WAIT: Duration = Duration::from_millis(10);
 const MAX_SLEEPER_BYTES: usize = 2 << 20;
@@ -53,7 +55,7 @@ impl BpfSampler {
             reported_losses: [0; 4],
         };
         let output = EventSpec { trigger: Trigger::BpfOutput, parts: SampleParts { raw: true, ..Default::default() } };
-        for ring in Ring::open_all(&output, options.ring_bytes(DEFAULT_BUFFER, cpu_count))? {
+        for ring in Ring::open_all(&output, options.ring_bytes(default_buffer(options), cpu_count))? {
             sampler.add_cpu(ring)?;
         }
         Ok(sampler)
@@ -150,6 +152,10 @@ impl BpfSampler {
         }
         losses
     }
+}
+
+pub fn default_buffer(options: &SamplerOptions) -> usize {
+    if options.with_waits { DEFAULT_BUFFER_WITH_WAITS } else { DEFAULT_BUFFER }
 }
 
 /// Reads as much of a sleeping thread's stack as can be read, without stopping it.

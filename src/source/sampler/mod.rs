@@ -48,7 +48,7 @@ impl Sampler {
     pub fn open(options: &SamplerOptions, notes: &mut Vec<HostNote>) -> anyhow::Result<Sampler> {
         let method = Method::choose(options, notes)?;
         let sampler = Sampler { method, is_started: false };
-        let default = if sampler.filters_in_kernel() { bpf::DEFAULT_BUFFER } else { perf::DEFAULT_BUFFER };
+        let default = if sampler.filters_in_kernel() { bpf::default_buffer(options) } else { perf::DEFAULT_BUFFER };
         let asked = options.ring_bytes(default, sampler.rings().len());
         if let Some(ring) = sampler.rings().first().filter(|ring| ring.size() <= asked / 2) {
             notes.push(HostNote::BuffersShrunk(ring.size() >> 10));

@@ -139,3 +139,17 @@ fn profiles_and_keywords_choose_the_events() {
         assert_contains(commands[0].field("Arguments"), &format!("SELECT {}", "7".repeat(10_000)));
     });
 }
+
+#[test]
+fn four_hundred_threads_lose_no_event() {
+    isolated(|| {
+        for major in [8, 10] {
+            sh("rm -f go");
+            let mut workload = Process::ready(managed("ManyWriters", major).command([""; 0]));
+            let mut recording = Recording::start(args!["-p", workload.pid(), "--force", "--providers", "ManyWriters"]);
+            sh("touch go");
+            workload.wait_for("done");
+            assert_eq!(recording.stop().named("ManyWriters/Tick").len(), 4000);
+        }
+    });
+}
