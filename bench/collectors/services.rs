@@ -82,7 +82,7 @@ fn what_a_service_loses() {
             ("ucollect", &|| under_ucollect(&[])),
             ("ucollect, always on", &|| under_ucollect(&super::always_on::OPTIONS)),
             ("ucollect, requests", &|| under_ucollect(&["--profile", "requests"])),
-("dotnet-trace collect", &under_dotnet_trace),
+            ("dotnet-trace collect", &under_dotnet_trace),
         ];
         warm_up_services();
 

@@ -39,7 +39,7 @@ impl Probe {
         row
     }
 
-fn record(&self, flags: &[&str]) -> Recording {
+    fn record(&self, flags: &[&str]) -> Recording {
         Recording::start(args!["--force", "-p", self.process.pid()].into_iter().chain(flags.iter().map(Into::into)))
     }
 }

@@ -42,7 +42,12 @@ pub struct DebugSearch {
 
 impl Default for DebugSearch {
     fn default() -> Self {
-        DebugSearch { path: String::new(), extra_dirs: Arc::default(), is_host_searched: true, open_in_target: Box::new(|_| None) }
+        DebugSearch {
+            path: String::new(),
+            extra_dirs: Arc::default(),
+            is_host_searched: true,
+            open_in_target: Box::new(|_| None),
+        }
     }
 }
 

@@ -122,5 +122,10 @@ impl Binaries {
 fn debug_search(path: &str, root: Option<&Arc<Root>>, folders: &DebugFolders) -> DebugSearch {
     let root = root.cloned().or_else(|| Root::of("self").ok().map(Arc::new));
     let open_in_target = Box::new(move |path: &Path| root.as_ref()?.open_file(path).ok());
-    DebugSearch { path: path.to_owned(), extra_dirs: folders.symbol_dirs.clone(), is_host_searched: folders.is_host_searched, open_in_target }
+    DebugSearch {
+        path: path.to_owned(),
+        extra_dirs: folders.symbol_dirs.clone(),
+        is_host_searched: folders.is_host_searched,
+        open_in_target,
+    }
 }

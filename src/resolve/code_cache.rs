@@ -49,7 +49,11 @@ pub struct CodeCache {
 impl CodeCache {
     pub fn new(host: Host, symbol_dirs: Arc<[PathBuf]>, with_inlines: bool) -> CodeCache {
         CodeCache {
-            binaries: Binaries::new(host.vdso, DebugFolders { symbol_dirs, is_host_searched: host.has_debug_files }, host.fetcher),
+            binaries: Binaries::new(
+                host.vdso,
+                DebugFolders { symbol_dirs, is_host_searched: host.has_debug_files },
+                host.fetcher,
+            ),
             kernel: KernelCode::new(host.kernel),
             jit: JitUnwinds::default(),
             with_inlines,

@@ -46,7 +46,8 @@ fn received() -> Vec<Received> {
         for resource in list(&request["resourceProfiles"]) {
             let label = |pair: &Value| {
                 let value = &pair["value"];
-                let value = value["intValue"].as_str().map_or_else(|| string(&value["stringValueStrindex"]), String::from);
+                let value =
+                    value["intValue"].as_str().map_or_else(|| string(&value["stringValueStrindex"]), String::from);
                 format!(" {}={value} ", string(&pair["keyStrindex"]))
             };
             let labels: String = list(&resource["resource"]["attributes"]).iter().map(label).collect();

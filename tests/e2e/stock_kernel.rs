@@ -119,3 +119,15 @@ fn assert_both_binaries_read_alike(trace: &str) {
     let from_arm64 = run(cmd!["qemu-aarch64", ucollect_arm64()].args(words)).success();
     assert_eq!(from_arm64, run(ucollect(words)).success());
 }
+
+#[test]
+fn the_fixtures_of_arm64_replay_under_emulation() {
+    let fixtures = listing(project_path("tests/replay").to_str().unwrap());
+    let of_arm64: Vec<_> = fixtures.iter().filter(|name| name.starts_with("arm64-")).collect();
+    assert!(!of_arm64.is_empty());
+    for name in of_arm64 {
+        let folder = project_path("tests/replay").join(name);
+        let shown = cmd![project_path("scripts/show-fixture"), folder, "qemu-aarch64", ucollect_arm64()].output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&shown.stdout), fs::read_to_string(folder.join("expected.txt")).unwrap());
+    }
+}

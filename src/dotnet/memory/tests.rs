@@ -65,7 +65,8 @@ impl Program {
         std::fs::write(folder.path().join("usings.cs"), usings.concat()).unwrap();
         let config = r#"{"runtimeOptions": {"framework": {"name": "Microsoft.AspNetCore.App", "version": "10.0.0"}}}"#;
         std::fs::write(folder.path().join("site.runtimeconfig.json"), config).unwrap();
-        let packs = ["NETCore", "AspNetCore"].map(|name| only_entry(&format!("dotnet10/packs/Microsoft.{name}.App.Ref")));
+        let packs =
+            ["NETCore", "AspNetCore"].map(|name| only_entry(&format!("dotnet10/packs/Microsoft.{name}.App.Ref")));
         let files = packs.iter().flat_map(|pack| std::fs::read_dir(pack.join("ref/net10.0")).unwrap());
         let assemblies = files.map(|file| file.unwrap().path()).filter(|path| path.extension().unwrap() == "dll");
         let mut csc = Command::new(installed("dotnet10/dotnet"));
@@ -79,7 +80,7 @@ impl Program {
         Program::start(command.arg("site.dll").env("DOTNET_ReadyToRun", "0"), folder)
     }
 
-pub(super) fn pid(&self) -> Pid {
+    pub(super) fn pid(&self) -> Pid {
         Pid(self.child.id())
     }
 }

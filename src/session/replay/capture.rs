@@ -68,7 +68,10 @@ impl Capture {
     }
 }
 
-pub fn read(path: &Path, copies: u32) -> anyhow::Result<(pipeline::Options, impl Iterator<Item = anyhow::Result<Step>>)> {
+pub fn read(
+    path: &Path,
+    copies: u32,
+) -> anyhow::Result<(pipeline::Options, impl Iterator<Item = anyhow::Result<Step>>)> {
     let damaged =
         || format!("{} is not a capture from this build\nfix: record with {VARIABLE}=FILE set", path.display());
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;

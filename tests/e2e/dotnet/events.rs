@@ -125,7 +125,11 @@ fn profiles_and_keywords_choose_the_events() {
         let [verbose, collect, keyword] = recordings.each_mut().map(Recording::stop);
 
         let ticks = |trace: &Trace| {
-            trace.all().filter(|event| event.name.starts_with(CLR) && !event.name.contains("GC/Triggered")).through(&["Actions.Allocate"]).len()
+            trace
+                .all()
+                .filter(|event| event.name.starts_with(CLR) && !event.name.contains("GC/Triggered"))
+                .through(&["Actions.Allocate"])
+                .len()
         };
         let thrown = |trace: &Trace| trace.named(&format!("{CLR}/Exception/Start")).len();
         let induced = |trace: &Trace| trace.gcs.iter().filter(|gc| gc.reason == "Induced").count();
