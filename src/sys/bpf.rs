@@ -1,6 +1,6 @@
 //! Loads the sampler in `bpf/`, and gives safe access to its maps and variables.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Mutex, PoisonError};
@@ -161,13 +161,19 @@ impl Programs {
         self.links.clear();
     }
 
-    /// Returns a message for each thread whose wait has no stack yet, and began before `before`.
-    pub fn find_sleepers(&mut self, before: Timestamp) -> anyhow::Result<Vec<u8>> {
+    /// Gives `take` a message for each thread whose wait has no stack yet, and began before `before`.
+    /// They come a few dozen at a time, so that a thread's stack can be read before it wakes.
+    pub fn find_sleepers(&mut self, before: Timestamp, mut take: impl FnMut(&[u8])) -> anyhow::Result<()> {
         self.write(|variables| &mut variables.sleepers_before, before.0);
         let link = self.skeleton.progs.find_sleepers.attach().map_err(explain)?;
-        let mut messages = Vec::new();
-        Iter::new(&link)?.read_to_end(&mut messages)?;
-        Ok(messages)
+        // The kernel fills eight pages with whole messages for each read.
+        let mut messages = BufReader::with_capacity(8 * procfs::page_size() as usize, Iter::new(&link)?);
+        while let batch @ [_, ..] = messages.fill_buf()? {
+            take(batch);
+            let length = batch.len();
+            messages.consume(length);
+        }
+        Ok(())
     }
 
     pub fn want_pid(&self, pid: Pid) -> anyhow::Result<()> {

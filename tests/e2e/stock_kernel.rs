@@ -127,7 +127,8 @@ fn the_fixtures_of_arm64_replay_under_emulation() {
     assert!(!of_arm64.is_empty());
     for name in of_arm64 {
         let folder = project_path("tests/replay").join(name);
-        let shown = cmd![project_path("scripts/show-fixture"), folder, "qemu-aarch64", ucollect_arm64()].output().unwrap();
+        let shown =
+            cmd![project_path("scripts/show-fixture"), folder, "qemu-aarch64", ucollect_arm64()].output().unwrap();
         assert_eq!(String::from_utf8_lossy(&shown.stdout), fs::read_to_string(folder.join("expected.txt")).unwrap());
     }
 }

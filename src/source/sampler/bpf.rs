@@ -118,12 +118,12 @@ impl BpfSampler {
     }
 
     fn fetch_sleepers(&mut self, before: Timestamp, out: &mut dyn FnMut(Record)) -> anyhow::Result<()> {
-        let messages = self.programs.find_sleepers(before).context("cannot list the sleeping threads")?;
-        let mut rest = messages.as_slice();
-        while let Some(message) = Message::take(&mut rest) {
-            out(message.into_sleeper(read_stack, clock::now));
-        }
-        Ok(())
+        let fetch_stacks = |mut messages: &[u8]| {
+            while let Some(message) = Message::take(&mut messages) {
+                out(message.into_sleeper(read_stack, clock::now));
+            }
+        };
+        self.programs.find_sleepers(before, fetch_stacks).context("cannot list the sleeping threads")
     }
 
     /// Returns the new losses.

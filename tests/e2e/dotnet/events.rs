@@ -134,7 +134,8 @@ fn profiles_and_keywords_choose_the_events() {
         let thrown = |trace: &Trace| trace.named(&format!("{CLR}/Exception/Start")).len();
         let induced = |trace: &Trace| trace.gcs.iter().filter(|gc| gc.reason == "Induced").count();
         assert_eq!([&verbose, &collect, &keyword].map(|it| (thrown(it), induced(it))), [(5, 3), (0, 3), (5, 0)]);
-        assert_within("allocation ticks", ticks(&verbose), 20..);
+        // .NET 10 samples at random, and takes each of the 20 arrays with a chance of 96%.
+        assert_within("allocation ticks", ticks(&verbose), 12..);
         assert_eq!((ticks(&collect), keyword.all_samples().len()), (0, 0));
         assert!(keyword.named(&format!("{CLR}/ExceptionCatch/Start")).is_empty());
 
