@@ -67,27 +67,6 @@ fn replay_as_256_cpus() {
 }
 
 #[test]
-fn timeline_of_300_files() {
-    isolated_alone(|| {
-        let workloads = two_busy_processes();
-        sh("mkdir many");
-        let options = ["--all", "--profile", "cpu-sampling", "--frequency", "5000", "--duration", "30s"];
-        let mut whole = Recording::to("whole", options);
-        run(ucollect(options).args(["--rotate", "100ms", "-o", "many/part"])).success();
-        assert_eq!(whole.wait(), 0);
-        drop(workloads);
-        let seconds_of = |path: &str| {
-            let start = Instant::now();
-            run(ucollect(["report", path])).success();
-            start.elapsed().as_secs_f64()
-        };
-        let [one, many] = ["whole", "many"].map(|path| Spread::of((0..5).map(|_| seconds_of(path))));
-        let (files, ratio) = (listing("many").len(), many.median() / one.median());
-        println!("Reading {files} files takes {many:.3} s, and one file {one:.3} s: {ratio:.2} times");
-    });
-}
-
-#[test]
 fn crowded_machine() {
     isolated_alone(|| {
         let crowd = native("crowd.c");

@@ -19,8 +19,9 @@ fn the_tutorial_finds_each_planted_fault() {
         let record_under_load = |path, arguments: &[&str]| {
             let mut service = Process::spawn(bookstore.command(arguments));
             let _load = Process::ready(bookstore.command(["load", &service.wait_for("ready")]));
-            record(path, service.pid(), &["--profile", "dotnet-common,cpu-sampling,gc-verbose"], || {
-                service.run_for(2.0)
+            record(path, service.pid(), &["--profile", "dotnet-common,cpu-sampling,gc-verbose,requests"], || {
+                sleep(3.0);
+                service.run_for(1.0)
             });
         };
         record_under_load("slow.nettrace", &["serve"]);
@@ -29,6 +30,7 @@ fn the_tutorial_finds_each_planted_fault() {
         assert_eq!(summary["processes"][0]["name"], "Bookstore");
         assert_leads(&summary["processes"][0]["own_code"], "name", "Catalog.ClosestTitle");
         assert_eq!(row(&summary["findings"], "kind", "exceptions")["method"], "Orders.ParseQuantity");
+        assert_eq!(row(&summary["findings"], "kind", "slow-requests")["method"], "Warehouse.AskShelfAsync");
         let callers = report_json(&["slow.nettrace", "cpu", "--callers", "ClosestTitle"]);
         assert_eq!(callers["tree"][1]["name"], "Catalog.SearchAsync");
 

@@ -1,4 +1,4 @@
-// An ASP.NET service with three planted faults, and the load that shows them. See docs/tutorial.md.
+// An ASP.NET service with four planted faults, and the load that shows them. See docs/tutorial.md.
 // Usage: Bookstore serve [fixed]    prints "ready URL", and serves on the loopback address
 //        Bookstore load URL         sends requests until it is ended
 using System.Globalization;
@@ -21,6 +21,7 @@ app.Urls.Add("http://127.0.0.1:0");
 app.MapGet("/search", (string text) => Catalog.SearchAsync(text));
 app.MapGet("/export", () => Reports.ExportAsync());
 app.MapGet("/order", (string quantities) => Orders.PlaceAsync(quantities, isFixed));
+app.MapGet("/stock", () => Warehouse.CountStockAsync(isFixed));
 app.Lifetime.ApplicationStarted.Register(() => Console.WriteLine($"ready {app.Urls.First()}"));
 Catalog.IsFixed = isFixed;
 app.Run();
@@ -105,6 +106,24 @@ static class Orders
     }
 }
 
+static class Warehouse
+{
+    // Fault 4: the shelves are asked one after another.
+    public static async Task<int> CountStockAsync(bool isFixed)
+    {
+        if (isFixed) return (await Task.WhenAll(Enumerable.Range(0, 12).Select(AskShelfAsync))).Sum();
+        int total = 0;
+        for (int shelf = 0; shelf < 12; shelf++) total += await AskShelfAsync(shelf);
+        return total;
+    }
+
+    static async Task<int> AskShelfAsync(int shelf)
+    {
+        await Task.Delay(50); // Stands for a call to another service.
+        return shelf;
+    }
+}
+
 static class Load
 {
     static readonly string[] Paths =
@@ -117,6 +136,10 @@ static class Load
     public static async Task Run(string url)
     {
         using var client = new HttpClient(new SocketsHttpHandler { UseProxy = false }) { BaseAddress = new Uri(url) };
+        _ = Task.Run(async () =>
+        {
+            while (true) await client.GetStringAsync("/stock");
+        });
         for (int round = 1; ; round++)
         {
             await Task.WhenAll(Paths.Select(path => client.GetStringAsync(path)));
