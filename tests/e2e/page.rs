@@ -41,3 +41,15 @@ fn a_dotnet_page_has_the_pauses_findings_and_counters_of_the_report() {
         use_page("dotnet.test.js");
     });
 }
+
+#[test]
+fn a_services_page_has_the_routes_of_the_report() {
+    isolated(|| {
+        let bookstore = Managed::new("Bookstore", 10).aspnet().build();
+        let mut service = Process::spawn(bookstore.command(["serve"]));
+        let load = Process::ready(bookstore.command(["load", &service.wait_for("ready")]));
+        record("service.nettrace", service.pid(), &["--profile", "cpu-sampling,requests"], || sleep(5.0));
+        drop((load, service));
+        use_page("service.test.js");
+    });
+}

@@ -9,12 +9,14 @@ use super::processes::{PageProcess, processes, seconds};
 use super::tables::{PageFrame, Tables};
 use super::views::{View, Weights};
 use crate::analysis::clock::Clock;
+use crate::analysis::views::requests::requests;
 use crate::analysis::{StackId, Trace};
 use crate::export::profile::{Entry, Measure};
 use crate::model::printable;
 
 /// The changes of the clocks in decades. Only a damaged trace has more.
 const MAX_ZONES: usize = 100;
+const MAX_ROUTES: usize = 200;
 
 /// What goes into a page.
 pub struct Contents {
@@ -61,7 +63,8 @@ pub struct Data {
     pub views: Vec<View>,
     processes: Vec<PageProcess>,
     findings: Vec<FindingData>,
-    routes: Vec<serde_json::Value>,
+    /// As the requests view has them.
+    routes: serde_json::Value,
 }
 
 /// A frame, with its place in a family of numbered ones.
@@ -170,7 +173,7 @@ pub fn collect(contents: Contents) -> Data {
         views: views.collect(),
         processes,
         findings: findings.collect(),
-        routes: Vec::new(),
+        routes: serde_json::json!(requests(trace, MAX_ROUTES).routes),
     }
 }
 
