@@ -55,6 +55,16 @@ fn the_tutorial_finds_each_planted_fault() {
         let changes = |view| report_json(&["fixed.nettrace", view, "--baseline", "slow.nettrace"])["tables"].take();
         assert_leads(&changes("summary")[1]["shrank"], "name", "Catalog.ClosestTitle");
         assert_eq!(row(&changes("exceptions")[0]["shrank"], "name", "System.FormatException")["after"], 0.0);
+
+        let gate = |new, old| {
+            run(ucollect(["report", new, "cpu", "--baseline", old, "--per", "request", "--fail-above", "20%"]))
+        };
+        gate("fixed.nettrace", "slow.nettrace").expect_status(0);
+        assert_contains(&gate("slow.nettrace", "fixed.nettrace").expect_status(3).stderr, "CPU ms per request grew");
+
+        let collecting = report_json(&["slow.nettrace", "--during", "GC"]);
+        assert_within("the share of time", number(&collecting["seconds"]) / number(&summary["seconds"]), 0.001..0.5);
+        assert_leads(&collecting["processes"][0]["own_code"], "name", "Reports.BuildOrdersCsv");
     });
 }
 

@@ -58,6 +58,56 @@ fn every_online_cpu_is_sampled_whatever_the_gaps() {
 }
 
 #[test]
+fn a_cpu_that_comes_online_is_sampled() {
+    Guest { cpus: "2", kernel_args: "" }.run(|| {
+        for sampler in ["bpf", "perf"] {
+            sh("echo 0 > /sys/devices/system/cpu/cpu1/online");
+            let mut recording = Recording::start([
+                "--all",
+                "--force",
+                "--profile",
+                "cpu-sampling",
+                "--frequency",
+                "199",
+                "--sampler",
+                sampler,
+            ]);
+            sh("echo 1 > /sys/devices/system/cpu/cpu1/online");
+            let workload = Process::spawn(cmd!["taskset", "-c", 1, native("split.c"), 600]);
+            workload.run_for(3.0);
+            let trace = recording.stop();
+            assert_within("samples", trace.samples(workload.pid()).len(), 200..);
+            trace.samples(workload.pid()).assert_share(&WHOLE, 90.0..);
+        }
+    });
+}
+
+#[test]
+fn samples_that_the_kernel_throttles_are_counted() {
+    Guest { cpus: "2", kernel_args: "" }.run(|| {
+        let workload = Process::spawn(cmd![native("split.c"), 600]);
+        for sampler in ["bpf", "perf"] {
+            sh("echo 5000 > /proc/sys/kernel/perf_event_max_sample_rate");
+            let mut recording = Recording::start(args![
+                "-p",
+                workload.pid(),
+                "--force",
+                "--profile",
+                "cpu-sampling",
+                "--sampler",
+                sampler
+            ]);
+            sh("echo 250 > /proc/sys/kernel/perf_event_max_sample_rate");
+            workload.run_for(2.0);
+            let trace = recording.stop();
+            assert_contains(&recording.output(), "the kernel throttled sampling");
+            // A quarter of the 2,000 are taken.
+            assert_within("samples lost", trace.count("lost.samples.throttled"), 700..2500);
+        }
+    });
+}
+
+#[test]
 fn low_limits_are_raised_worked_round_or_named() {
     Guest { cpus: "8", kernel_args: "" }.run(|| {
         let workload = Process::spawn(cmd![native("split.c"), 600]);

@@ -166,3 +166,42 @@ fn counters_are_recorded_beside_the_default_profiles() {
         }
     });
 }
+
+/// It needs a terminal for `monitor`.
+fn dotnet_counters(verb: &str, pid: u32) -> Process {
+    let tool = cache().join("diagnostics/dotnet-counters.dll");
+    let line = format!("stty rows 50 cols 120; {} {} {verb} -p {pid}", dotnet(10).display(), tool.display());
+    let mut terminal = cmd!["script", "-qfc", format!("{line} --counters Emitter.Meter"), "/dev/null"];
+    Process::spawn(terminal.env("DOTNET_ROLL_FORWARD", "Major").env("TERM", "dumb"))
+}
+
+#[test]
+fn counters_work_beside_dotnet_counters_whichever_starts_first() {
+    isolated(|| {
+        let mut emitters = [emitter(10), emitter(10)];
+        perform("count", &mut emitters);
+        let ours = |pid| Process::spawn(ucollect(args!["counters", "-p", pid, "--counters", "Emitter.Meter"]));
+        let theirs = |pid| dotnet_counters("monitor", pid);
+        let wait_for_heat = |tool: &Process| wait_until("it shows a value", || tool.output().contains("21.5"));
+
+        let [early, late] = emitters.each_ref().map(Process::pid);
+        let first = [ours(early), theirs(late)];
+        first.iter().for_each(wait_for_heat);
+        let second = [theirs(early), ours(late)];
+        second.iter().for_each(wait_for_heat);
+        assert!(!first[0].output().contains("missing") && !second[1].output().contains("missing"));
+    });
+}
+
+#[test]
+fn counters_fall_back_to_event_counters_when_another_tool_keeps_the_meters() {
+    isolated(|| {
+        let emitter = emitter(10);
+        let _collecting = dotnet_counters("collect", emitter.pid());
+        wait_until("its session is open", || open_sessions(emitter.pid()) == 1);
+        sleep(1.0);
+        let watcher = Process::spawn(ucollect(args!["counters", "-p", emitter.pid(), "--counter-interval", "100ms"]));
+        wait_until("it shows values", || watcher.output().matches("\tSystem.Runtime\tworking-set\t").count() >= 5);
+        assert_contains(&watcher.output(), "its Meters are missing");
+    });
+}
