@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Mapping, RangeMap};
-use crate::model::{JitMethod, Timestamp};
+use crate::model::{FileOffset, JitMethod, Timestamp};
 
 /// Limits on what one process can make us remember, far above what real ones need.
 const MAX_MAPPINGS: usize = 1 << 18;
@@ -27,10 +27,25 @@ struct Module {
     path: Arc<str>,
 }
 
+/// A mapping as it is kept. A file can be mapped tens of thousands of times, so those of one file share the rest.
+#[derive(Clone)]
+struct KeptMapping {
+    range: Range<u64>,
+    offset: FileOffset,
+    rest: Arc<Mapping>,
+}
+
+impl KeptMapping {
+    fn whole(&self) -> Mapping {
+        Mapping { range: self.range.clone(), offset: self.offset, ..Mapping::clone(&self.rest) }
+    }
+}
+
 #[derive(Default)]
 pub struct CodeMap {
     /// Shared with forked children until either changes it.
-    mappings: Arc<RangeMap<Arc<Mapping>>>,
+    mappings: Arc<RangeMap<KeptMapping>>,
+    last_mapped: Option<Arc<Mapping>>,
     methods: RangeMap<Box<LoadedMethod>>,
     modules: FxHashMap<u64, Module>,
     collectible_assemblies: FxHashSet<u64>,
@@ -41,8 +56,8 @@ impl CodeMap {
         CodeMap { mappings: self.mappings.clone(), ..CodeMap::default() }
     }
 
-    pub fn mapping(&self, address: u64) -> Option<&Arc<Mapping>> {
-        self.mappings.get(address)
+    pub fn mapping(&self, address: u64) -> Option<Mapping> {
+        self.mappings.get(address).map(KeptMapping::whole)
     }
 
     pub fn method(&self, address: u64) -> Option<&LoadedMethod> {
@@ -86,7 +101,7 @@ impl CodeMap {
 
     pub fn map(&mut self, mapping: Mapping) -> Vec<Range<u64>> {
         let is_known = self.mappings.overlapping(&mapping.range).any(|(range, known)| {
-            range.start <= mapping.range.start && mapping.range.end <= range.end && known.agrees_with(&mapping)
+            range.start <= mapping.range.start && mapping.range.end <= range.end && known.whole().agrees_with(&mapping)
         });
         if is_known {
             return Vec::new();
@@ -95,7 +110,10 @@ impl CodeMap {
         let mappings = Arc::make_mut(&mut self.mappings);
         mappings.cut_out(&mapping.range);
         if mappings.len() < MAX_MAPPINGS {
-            mappings.replace(mapping.range.clone(), Arc::new(mapping));
+            let (range, offset) = (mapping.range.clone(), mapping.offset);
+            self.last_mapped.take_if(|last| !last.has_same_source(&mapping));
+            let rest = self.last_mapped.get_or_insert_with(|| Arc::new(mapping)).clone();
+            mappings.replace(range.clone(), KeptMapping { range, offset, rest });
         }
         changed
     }
@@ -107,7 +125,8 @@ impl CodeMap {
     }
 
     fn unmap_conflicts(&mut self, mapping: &Mapping) -> Vec<Range<u64>> {
-        let conflicts = self.mappings.overlapping(&mapping.range).filter(|(_, known)| !known.agrees_with(mapping));
+        let conflicts =
+            self.mappings.overlapping(&mapping.range).filter(|(_, known)| !known.whole().agrees_with(mapping));
         let changed: Vec<Range<u64>> = conflicts
             .map(|(range, _)| range.start.max(mapping.range.start)..range.end.min(mapping.range.end))
             .collect();
@@ -168,7 +187,7 @@ impl CodeMap {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::FileOffset;
+
     use crate::process::MappingKind;
 
     fn library(path: &str, range: Range<u64>) -> Mapping {
@@ -188,6 +207,18 @@ mod tests {
         code.map_in_gap(library("other.so", 300..400));
         assert!(code.mapping(150).is_none());
         assert_eq!(&*code.mapping(350).unwrap().path, "other.so");
+    }
+
+    #[test]
+    fn mappings_of_one_file_keep_their_own_range_and_offset() {
+        let mut code = CodeMap::default();
+        for (path, start) in [("a.so", 100), ("a.so", 200), ("b.so", 300), ("a.so", 400)] {
+            code.map(Mapping { offset: FileOffset(2 * start), ..library(path, start..start + 50) });
+        }
+        for (path, start) in [("a.so", 100), ("a.so", 200), ("b.so", 300), ("a.so", 400)] {
+            let found = code.mapping(start + 1).unwrap();
+            assert_eq!((&*found.path, found.range, found.offset.0), (path, start..start + 50, 2 * start));
+        }
     }
 
     #[test]

@@ -85,6 +85,14 @@ impl Mapping {
         self.range.start.wrapping_sub(self.offset.0)
     }
 
+    /// Whether the two differ at most in their range and offset.
+    pub fn has_same_source(&self, other: &Mapping) -> bool {
+        (self.kind, self.inode, &self.path) == (other.kind, other.inode, &other.path)
+            && self.file.as_ref().map(Arc::as_ptr) == other.file.as_ref().map(Arc::as_ptr)
+            && self.memory.is_none()
+            && other.memory.is_none()
+    }
+
     /// Whether an address that lies in both means the same code in both.
     pub fn agrees_with(&self, other: &Mapping) -> bool {
         let is_same_file = || match (&self.file, &other.file) {

@@ -42,7 +42,7 @@ impl Namer<'_> {
     #[cold]
     fn find_frame(&mut self, site: Site) -> FrameId {
         let address = site.instruction();
-        let frame = match self.process.code.mapping(address).cloned() {
+        let frame = match self.process.code.mapping(address) {
             Some(mapping) if mapping.kind == MappingKind::Generated => self.generated_frame(address),
             Some(mapping) => self.file_frame(&mapping, address),
             None if address >= 1 << 63 => {

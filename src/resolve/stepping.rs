@@ -19,7 +19,7 @@ pub struct Stepper<'a> {
 impl Stepper<'_> {
     #[cold]
     fn find_step(&mut self, site: Site) -> Result<Step, Miss> {
-        let mapping = self.process.code.mapping(site.instruction()).ok_or(Miss::Unmapped)?.clone();
+        let mapping = self.process.code.mapping(site.instruction()).ok_or(Miss::Unmapped)?;
         match mapping.kind {
             MappingKind::Generated => self.step_in_generated_code(&mapping, site),
             _ => self.step_in_file(&mapping, site),
@@ -100,10 +100,10 @@ impl RuleSource for Stepper<'_> {
         let Some(mapping) = self.process.code.mapping(site.instruction()) else { return false };
         let answer = match &mapping.memory {
             // Java's interpreter and V8's deoptimiser push return addresses of their own making.
-            Some(_) if !is_dotnet_code(self.process, mapping) => true,
+            Some(_) if !is_dotnet_code(self.process, &mapping) => true,
             Some(memory) => rules::may_follow_call(&**memory, address),
             None => {
-                let known = self.cache.binaries.get(mapping, self.process.info.root.as_ref(), self.now);
+                let known = self.cache.binaries.get(&mapping, self.process.info.root.as_ref(), self.now);
                 known.is_none_or(|known| known.may_be_return_address(mapping.file_offset(address)))
             }
         };

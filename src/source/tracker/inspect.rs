@@ -49,12 +49,11 @@ impl Tracker {
             self.name_thread(pid, tid, name, time);
         }
         self.describe(pid, living, time);
-        let entries = proc::executable_mappings(living).unwrap_or_else(|error| {
+        let entries = proc::executable_mappings(living).inspect_err(|error| {
             if error.kind() == std::io::ErrorKind::PermissionDenied && !self.has_warned_of_access {
                 self.has_warned_of_access = true;
                 self.note(HostNote::MappingsUnreadable(pid), time);
             }
-            Vec::new()
         });
         let now = clock::now();
         // A file can be mapped tens of thousands of times, and is opened once.
@@ -65,7 +64,7 @@ impl Tracker {
             let first = first.or_insert_with(|| self.open_mapping(pid, living, entry, now));
             first.clone().map(|first| Mapping { range, offset, ..first })
         };
-        entries.into_iter().filter_map(open).collect()
+        entries.into_iter().flatten().filter_map(open).collect()
     }
 
     /// Reads `/proc` again after notices were lost.

@@ -109,32 +109,30 @@ pub fn container_id(cgroup: &str) -> Option<&str> {
     cgroup.rsplit(|c: char| !c.is_ascii_hexdigit()).find(|digits| digits.len() == 64)
 }
 
-pub fn executable_mappings(tid: Tid) -> std::io::Result<Vec<MapEntry>> {
+pub fn executable_mappings(tid: Tid) -> std::io::Result<impl Iterator<Item = MapEntry> + use<>> {
     let maps = BufReader::with_capacity(32 << 10, File::open(format!("/proc/{tid}/maps"))?);
     Ok(executable_entries(maps.split(b'\n').map_while(Result::ok)))
 }
 
 /// Code that was moved to huge pages lies in anonymous memory, right behind the rest of its file. Such an entry is
 /// led by a guess at the part of the file that it replaced, which holds only if their bytes agree.
-fn executable_entries(lines: impl Iterator<Item = Vec<u8>>) -> Vec<MapEntry> {
-    let mut entries = Vec::new();
+fn executable_entries(lines: impl Iterator<Item = Vec<u8>>) -> impl Iterator<Item = MapEntry> {
     let mut previous = Vec::new();
-    for line in lines {
-        if let Some(entry) = executable_mapping(&line) {
-            let before = if kind_of(&entry) == MappingKind::Generated && entry.inode == 0 {
-                mapping(&previous, |_| true)
-            } else {
-                None
-            };
-            if let Some(file) = before.filter(|file| file.range.end == entry.range.start && is_file(file)) {
-                let offset = FileOffset(file.offset.0.wrapping_add(file.range.end.wrapping_sub(file.range.start)));
-                entries.push(MapEntry { range: entry.range.clone(), offset, ..file });
-            }
-            entries.push(entry);
-        }
+    lines.flat_map(move |line| {
+        let entry = executable_mapping(&line);
+        let guess = entry.as_ref().and_then(|entry| replaced_part_of_file(entry, &previous));
         previous = line;
+        guess.into_iter().chain(entry)
+    })
+}
+
+fn replaced_part_of_file(entry: &MapEntry, previous_line: &[u8]) -> Option<MapEntry> {
+    if kind_of(entry) != MappingKind::Generated || entry.inode != 0 {
+        return None;
     }
-    entries
+    let file = mapping(previous_line, |_| true).filter(|file| file.range.end == entry.range.start && is_file(file))?;
+    let offset = FileOffset(file.offset.0.wrapping_add(file.range.end.wrapping_sub(file.range.start)));
+    Some(MapEntry { range: entry.range.clone(), offset, ..file })
 }
 
 fn is_file(entry: &MapEntry) -> bool {
@@ -179,7 +177,7 @@ mod tests {
         let maps = "1000-3000 r--p 00000000 fe:01 7 /app\n3000-5000 r-xp 00000000 00:00 0 \n\
                     6000-7000 r--p 00000000 fe:01 8 /data\n8000-9000 r-xp 00000000 00:00 0 ";
         let entries = executable_entries(maps.lines().map(Vec::from));
-        let seen: Vec<_> = entries.iter().map(|entry| (entry.range.start, entry.offset.0, entry.inode)).collect();
+        let seen: Vec<_> = entries.map(|entry| (entry.range.start, entry.offset.0, entry.inode)).collect();
         assert_eq!(seen, [(0x3000, 0x2000, 7), (0x3000, 0, 0), (0x8000, 0, 0)]);
     }
 
