@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use crate::record::{Record, RecordKind};
+use crate::record::Record;
 
 /// Figures that one thread sets and the other reads.
 #[derive(Default)]
@@ -35,10 +35,12 @@ pub struct BacklogBytes {
 impl BacklogBytes {
     #[inline]
     pub fn add(&mut self, record: &Record) {
-        match record.body {
-            _ if record.is_sample() => self.samples += record.size(),
-            RecordKind::Event(_) => self.events += record.size(),
-            _ => self.facts += record.size(),
+        if record.is_sample() {
+            self.samples += record.size();
+        } else if record.is_event() {
+            self.events += record.size();
+        } else {
+            self.facts += record.size();
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::RawMessage;
+use super::{PackedEvent, RawMessage};
 use crate::dotnet::memory::CodeReader;
 use crate::model::{Activity, EventSchema, JitMethod, Loss, Note, Pid, Registers, Tid, Timestamp};
 use crate::nettrace::vitals::Vital;
@@ -48,6 +48,7 @@ impl Record {
         size_of::<Record>()
             + match &self.body {
                 RecordKind::RawMessage(packed) => packed.size(),
+                RecordKind::PackedEvent(packed) => packed.size(),
                 RecordKind::Sample(sample) => size_of::<Sample>() + stack_size(&sample.stack),
                 RecordKind::WaitEnded(wait) => size_of::<Wait>() + stack_size(&wait.stack),
                 RecordKind::Event(event) => size_of::<Event>() + stack_size(&event.stack) + event.payload.len(),
@@ -64,7 +65,11 @@ impl Record {
 
     /// Whether it is a sample, a wait or an event, rather than a fact that explains them.
     pub fn is_row(&self) -> bool {
-        self.is_sample() || matches!(self.body, RecordKind::Event(_))
+        self.is_sample() || self.is_event()
+    }
+
+    pub fn is_event(&self) -> bool {
+        matches!(self.body, RecordKind::Event(_) | RecordKind::PackedEvent(_))
     }
 
     /// Whether it is from the sampler: a CPU sample or a wait.
@@ -110,6 +115,9 @@ pub enum RecordKind {
     Lost(Loss, u64),
     /// Something that the user should know. It goes into the summary and the file.
     Note(Note),
+    /// An event from a runtime's socket. A saved stream has an `Event` in its place.
+    #[serde(skip)]
+    PackedEvent(PackedEvent),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

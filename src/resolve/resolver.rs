@@ -158,6 +158,7 @@ impl Resolver {
             (None, RecordKind::Sample(sample)) => maker.sample(sample, sink),
             (None, RecordKind::WaitEnded(wait)) => maker.end_wait(wait, sink),
             (None, RecordKind::Event(event)) => maker.event(event, sink),
+            (None, RecordKind::PackedEvent(packed)) => maker.packed_event(packed.open(), sink),
             (None, _) => Ok(()),
         };
         written.err()?;

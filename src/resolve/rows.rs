@@ -7,7 +7,7 @@ use super::stepping::Stepper;
 use super::thread::{BegunWait, Thread};
 use crate::model::{Registers, StackEnd, Tid, Timestamp};
 use crate::process::MappingKind;
-use crate::record::{Event, RawStack, Sample, SampleCause, UserStack, Wait};
+use crate::record::{Event, EventParts, RawStack, Sample, SampleCause, UserStack, Wait};
 use crate::stacks::{NodeId, Origin, OutputRow, RowKind, RowSink, Stack, StackTrie, WaitSpan};
 use crate::unwind::rules::Position;
 use crate::unwind::{Site, StackBytes, StackCopy};
@@ -67,10 +67,24 @@ impl RowMaker<'_> {
     pub fn event(&mut self, event: &Event, sink: &mut impl RowSink) -> Result<(), Pending> {
         let Event { schema, payload, activity, stack } = event;
         let stack = self.stack(&stack.user, &stack.kernel, Position::AfterCall)?.leaf;
+        self.write_event(EventParts { schema, payload, activity, stack: &[] }, stack, sink);
+        Ok(())
+    }
+
+    pub fn packed_event(&mut self, event: EventParts<'_>, sink: &mut impl RowSink) -> Result<(), Pending> {
+        let stack = match event.stack {
+            [] => NodeId::EMPTY,
+            addresses => self.walked_stack(addresses, event.is_stack_cut(), Position::AfterCall)?.leaf,
+        };
+        self.write_event(event, stack, sink);
+        Ok(())
+    }
+
+    fn write_event(&mut self, event: EventParts<'_>, stack: NodeId, sink: &mut impl RowSink) {
+        let EventParts { schema, payload, activity, .. } = event;
         let origin = Origin { process: self.process.facts(), thread: self.thread.facts(self.tid), cpu: self.cpu };
         let kind = RowKind::Event { origin, stack, schema, payload, activity };
         sink.write(&OutputRow { time: self.now, kind }, self.stacks);
-        Ok(())
     }
 
     fn begin_wait(&mut self, raw: &RawStack, since: Timestamp) -> Result<BegunWait, Pending> {
@@ -82,17 +96,7 @@ impl RowMaker<'_> {
     fn stack(&mut self, user: &UserStack, kernel: &[u64], leaf: Position) -> Result<Stack, Pending> {
         let user = match user {
             UserStack::None => Stack { leaf: NodeId::EMPTY, end: StackEnd::Root },
-            UserStack::Walked { addresses, is_cut } => {
-                let end = match addresses.len() {
-                    _ if !is_cut => StackEnd::Root,
-                    1 => StackEnd::BytesRanOut,
-                    _ => StackEnd::DepthLimit,
-                };
-                match self.process.sites.chain(addresses) {
-                    Some((position, stack)) if position == leaf && stack.end == end => stack,
-                    _ => self.name_chain(addresses, leaf, end)?,
-                }
-            }
+            UserStack::Walked { addresses, is_cut } => self.walked_stack(addresses, *is_cut, leaf)?,
             UserStack::Copied { registers, bytes } => {
                 self.thread.mirror.doubt();
                 self.unwind(**registers, &StackCopy { start: registers.sp(), bytes })?
@@ -105,6 +109,18 @@ impl RowMaker<'_> {
             }
         };
         Ok(Stack { leaf: self.push_chain(user.leaf, kernel, leaf), end: user.end })
+    }
+
+    fn walked_stack(&mut self, addresses: &[u64], is_cut: bool, leaf: Position) -> Result<Stack, Pending> {
+        let end = match addresses.len() {
+            _ if !is_cut => StackEnd::Root,
+            1 => StackEnd::BytesRanOut,
+            _ => StackEnd::DepthLimit,
+        };
+        match self.process.sites.chain(addresses) {
+            Some((position, stack)) if position == leaf && stack.end == end => Ok(stack),
+            _ => self.name_chain(addresses, leaf, end),
+        }
     }
 
     fn unwind(&mut self, registers: Registers, bytes: &impl StackBytes) -> Result<Stack, Pending> {

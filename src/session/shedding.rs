@@ -46,11 +46,11 @@ impl Shedding {
         let mut shed_names = 0;
         let mut cut_streams = FxHashSet::default();
         records.retain_mut(|record| match &mut record.body {
-            RecordKind::Event(_) if event_room == 0 => {
+            RecordKind::Event(_) | RecordKind::PackedEvent(_) if event_room == 0 => {
                 shed_events += 1;
                 false
             }
-            RecordKind::Event(_) => {
+            RecordKind::Event(_) | RecordKind::PackedEvent(_) => {
                 event_room = event_room.saturating_sub(record.size());
                 true
             }

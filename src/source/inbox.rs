@@ -37,7 +37,7 @@ impl Inbox {
     pub fn post(&self, records: &mut Vec<Record>) {
         let mut waiting = self.lock();
         for record in records.drain(..) {
-            if let RecordKind::Event(_) = record.body {
+            if record.is_event() {
                 if waiting.event_bytes > self.event_budget {
                     waiting.shed += 1;
                     continue;

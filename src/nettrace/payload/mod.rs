@@ -2,6 +2,7 @@
 
 mod widths;
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::ser::{Serialize, Serializer};
@@ -81,13 +82,12 @@ impl Serialize for Value<'_> {
 
 /// The payload as a [`Value::Struct`], or `None` if it does not fit the fields.
 pub fn decode<'schema>(fields: &'schema [Field], payload: &[u8]) -> Option<Value<'schema>> {
-    let conformed = conform(fields, payload);
-    Decoder::new(conformed.as_deref().unwrap_or(payload)).fields(fields)
+    Decoder::new(&conformed(fields, payload)).fields(fields)
 }
 
-/// A copy of the payload in which each field has the width that it declares, so that any reader can decode it.
-pub fn conformed(fields: &[Field], payload: &[u8]) -> Vec<u8> {
-    conform(fields, payload).unwrap_or_else(|| payload.to_vec())
+/// The payload with each field at the width that it declares, so that any reader can decode it.
+pub fn conformed<'a>(fields: &[Field], payload: &'a [u8]) -> Cow<'a, [u8]> {
+    conform(fields, payload).map_or(Cow::Borrowed(payload), Cow::Owned)
 }
 
 /// As many of the fields as the payload holds, for a layout that grew from version to version.

@@ -46,8 +46,12 @@ impl Capture {
     /// The batch is pushed even if it cannot be saved.
     pub fn push(&mut self, mut batch: Batch, pipeline: &mut Pipeline) -> anyhow::Result<()> {
         for record in &mut batch.records {
-            if let RecordKind::Mapped(mapping) | RecordKind::MappedInGap(mapping) = &mut record.body {
-                mapping.memory = mapping.memory.take().map(|memory| self.logged(record.pid, memory));
+            match &mut record.body {
+                RecordKind::Mapped(mapping) | RecordKind::MappedInGap(mapping) => {
+                    mapping.memory = mapping.memory.take().map(|memory| self.logged(record.pid, memory));
+                }
+                RecordKind::PackedEvent(packed) => record.body = RecordKind::Event(Box::new(packed.unpack())),
+                _ => {}
             }
         }
         let written = self.write(&batch);

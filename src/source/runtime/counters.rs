@@ -99,9 +99,10 @@ impl LiveCounters {
         let mut updates = Vec::new();
         for record in records {
             match record.body {
-                RecordKind::Event(event) => {
+                RecordKind::PackedEvent(packed) => {
+                    let event = packed.open();
                     // Tools that share the session for Meters get each other's too.
-                    let values = self.decoder.decode(&event.schema, &event.payload).into_iter();
+                    let values = self.decoder.decode(event.schema, event.payload).into_iter();
                     let wanted = values.filter(|value| filter.admits(&value.counter.provider, &value.counter.name));
                     updates.extend(wanted.map(Update::Value));
                 }

@@ -9,19 +9,21 @@ use super::shared::Shared;
 use crate::dotnet::Provider;
 use crate::dotnet::counter_events::tagged_instrument;
 use crate::dotnet::meter_session::MeterNews;
-use crate::model::{Activity, Cause, EventSchema, Missing};
+use crate::model::{Cause, EventSchema, Missing};
 use crate::nettrace::reader;
-use crate::record::{Event, RawStack};
 
 /// A runtime reports 1,000 series at most.
 const MOST_ANNOUNCEMENTS: usize = 1000;
 const LARGEST_ANNOUNCEMENT: usize = 4096;
 
+/// The schema and the payload of an event that gives an instrument's tags.
+type Announcement = (Arc<EventSchema>, Vec<u8>);
+
 /// Watches the events of one session.
 pub struct MeterWatch {
     client_id: String,
     /// By instrument, the events that gave tags which its values do not repeat.
-    announcements: BTreeMap<u64, (Arc<EventSchema>, Vec<u8>)>,
+    announcements: BTreeMap<u64, Announcement>,
 }
 
 impl MeterWatch {
@@ -32,7 +34,7 @@ impl MeterWatch {
 
     /// Returns the events to put before this one. Tags are repeated in each interval, so that any part of a recording
     /// can tell its series apart.
-    pub fn observe(&mut self, event: &reader::Event<'_>, shared: &Shared, link: &Link) -> Vec<Event> {
+    pub fn observe(&mut self, event: &reader::Event<'_>, shared: &Shared, link: &Link) -> Vec<Announcement> {
         match MeterNews::parse(event.schema, event.payload, &self.client_id) {
             Some(MeterNews::Announced(meter)) => {
                 if shared.router.spare_sources.iter().any(|source| source.name == meter) {
@@ -40,7 +42,7 @@ impl MeterWatch {
                 }
                 self.remember(event);
             }
-            Some(MeterNews::IntervalEnded) => return self.announcements.values().map(repeated).collect(),
+            Some(MeterNews::IntervalEnded) => return self.announcements.values().cloned().collect(),
             Some(MeterNews::OtherSettings) => link.send(RuntimeCommand::JoinMeters),
             Some(MeterNews::Taken) => {
                 shared.totals.miss(link, Missing::Meters, Cause::MetersTaken);
@@ -57,14 +59,5 @@ impl MeterWatch {
         if let Some(instrument) = tagged_instrument(event.schema, event.payload).filter(|_| has_room) {
             self.announcements.insert(instrument, (event.schema.clone(), event.payload.to_vec()));
         }
-    }
-}
-
-fn repeated((schema, payload): &(Arc<EventSchema>, Vec<u8>)) -> Event {
-    Event {
-        schema: schema.clone(),
-        payload: payload.clone(),
-        activity: Activity::default(),
-        stack: RawStack::default(),
     }
 }

@@ -3,6 +3,7 @@
 //! The stream is the target's word: it may speak only of its own process, of the providers that
 //! were asked for, and of the past.
 
+use std::borrow::Cow;
 use std::io::BufReader;
 use std::time::{Duration, Instant};
 
@@ -15,17 +16,16 @@ use crate::dotnet::code_events::{CodeEvent, JITTING_STARTED, announces_exit};
 use crate::dotnet::request_events::{RequestEvent, step_payload};
 use crate::dotnet::user_event::CLR_EVENTS_WITH_STACKS;
 use crate::dotnet::{CLR_PROVIDER, Provider, Session};
-use crate::model::{Cause, EventSchema, Loss, Missing, RuntimeProblem, Tid, Timestamp};
+use crate::model::{Activity, Cause, EventSchema, Loss, Missing, RuntimeProblem, Tid, Timestamp};
 use crate::nettrace::payload;
 use crate::nettrace::reader::{self, Block, ReadError, Reader};
 use crate::nettrace::vocabulary::{TRACEPOINT_PROVIDER_PREFIX, is_reserved_provider};
-use crate::record::{Event, RawStack, Record, RecordKind, RuntimeChange, UserStack};
+use crate::record::{EventBuffer, EventOrigin, EventParts, Record, RecordKind, RuntimeChange};
 use crate::sys::clock;
 
 /// Older samples have been written.
 const LONGEST_DOUBT: Duration = Duration::from_secs(1);
-/// A runtime walks no more frames than this.
-const STACK_LIMIT: usize = 100;
+
 /// The most that the Linux kernel is built for.
 const MAX_CPUS: u32 = 8192;
 /// Added to the inner id of a thread that ended unseen. No real id is that high, so none is mistaken for it.
@@ -101,6 +101,7 @@ pub fn read(session: &Session, content: Content, providers: &[Provider], shared:
         meters: MeterWatch::new(providers),
         is_exiting: false,
         records: Vec::new(),
+        events: EventBuffer::default(),
         outcome: Outcome::default(),
     };
     let error = stream.pump(session).err();
@@ -132,6 +133,7 @@ struct Stream<'a> {
     is_exiting: bool,
     /// Those of the block in hand.
     records: Vec<Record>,
+    events: EventBuffer,
     outcome: Outcome,
 }
 
@@ -146,6 +148,7 @@ impl Stream<'_> {
                 events += 1;
                 self.take(event);
             });
+            self.events.seal(&mut self.records);
             let now = clock::now();
             for record in &mut self.records {
                 record.time = record.time.min(now);
@@ -212,19 +215,22 @@ impl Stream<'_> {
         let handling = self.handling(event);
         let payload = match self.content {
             _ if handling == Handling::Drop => None,
-            Content::Steps => step_payload(event.schema, event.payload),
+            Content::Steps => step_payload(event.schema, event.payload).map(Cow::Owned),
             _ => Some(payload::conformed(&event.schema.fields, event.payload)),
         };
         let Some(payload) = payload else { return };
-        let pid = self.link.pid;
         let tid = self.thread_of(event, time);
         let cpu = if event.cpu < MAX_CPUS { event.cpu } else { 0 };
-        let record = |event| Record { time, pid, tid, cpu, body: RecordKind::Event(Box::new(event)) };
+        let origin = EventOrigin { time, pid: self.link.pid, tid, cpu };
         if self.content == Content::Counters {
-            self.records.extend(self.meters.observe(event, self.shared, self.link).into_iter().map(record));
+            for (schema, payload) in &self.meters.observe(event, self.shared, self.link) {
+                let repeated = EventParts { schema, payload, activity: &Activity::default(), stack: &[] };
+                self.events.add(origin, repeated, 0, &mut self.records);
+            }
         }
-        let stack = if handling == Handling::KeepWithStack { stack(event) } else { RawStack::default() };
-        self.records.push(record(Event { schema: event.schema.clone(), payload, activity: event.activity, stack }));
+        let stack = if handling == Handling::KeepWithStack { event.stack } else { &[] };
+        let parts = EventParts { schema: event.schema, payload: &payload, activity: &event.activity, stack };
+        self.events.add(origin, parts, event.stack_key, &mut self.records);
     }
 
     fn thread_of(&mut self, event: &reader::Event<'_>, time: Timestamp) -> Tid {
@@ -272,14 +278,6 @@ fn code_change(event: &reader::Event<'_>) -> Option<RuntimeChange> {
         CodeEvent::AssemblyLoaded { id, is_collectible } => RuntimeChange::AssemblyLoaded { id, is_collectible },
         CodeEvent::ModuleUnloaded { id } => RuntimeChange::ModuleUnloaded { id },
     })
-}
-
-fn stack(event: &reader::Event<'_>) -> RawStack {
-    if event.stack.is_empty() {
-        return RawStack::default();
-    }
-    let addresses = event.stack[..event.stack.len().min(STACK_LIMIT)].to_vec();
-    RawStack { kernel: Vec::new(), user: UserStack::Walked { is_cut: addresses.len() == STACK_LIMIT, addresses } }
 }
 
 #[cfg(test)]

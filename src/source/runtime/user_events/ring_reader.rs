@@ -134,7 +134,7 @@ impl Decoder {
                 self.descriptions.schema(record.pid, kind).or_else(|| self.descriptions.make_do(record.pid, kind));
             match (schema, &mut record.body) {
                 (Some(schema), RecordKind::Event(event)) => {
-                    event.payload = payload::conformed(&schema.fields, &event.payload);
+                    event.payload = payload::conformed(&schema.fields, &event.payload).into_owned();
                     event.schema = schema;
                     self.ready.push(record);
                 }
@@ -169,7 +169,7 @@ impl Decoder {
         let written = UserEvent::parse(sample.raw)?;
         let kind = self.descriptions.learn(sample.pid, &written)?;
         let record = |schema: Arc<EventSchema>| {
-            let payload = payload::conformed(&schema.fields, written.payload);
+            let payload = payload::conformed(&schema.fields, written.payload).into_owned();
             let event = Event { schema, payload, activity: written.activity, stack: sample.stack() };
             Record {
                 time: sample.time,
