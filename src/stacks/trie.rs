@@ -39,6 +39,7 @@ pub struct Node {
     pub unnamed: u16,
     /// The innermost tag that is not zero.
     pub tag: u16,
+    is_inlined: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -54,13 +55,14 @@ pub struct StackTrie {
     /// With each frame's tag.
     frames: IndexMap<FrameKey, u16, FxBuildHasher>,
     nodes: Vec<Node>,
+    /// Those that `next_node` does not find. Most nodes lie right behind their parent, where no table is needed.
     children: FxHashMap<(NodeId, FrameId), NodeId>,
 }
 
 impl Default for StackTrie {
     fn default() -> StackTrie {
         static EPOCHS: AtomicU64 = AtomicU64::new(1);
-        let empty = Node { frame: FrameId(0), parent: NodeId::EMPTY, depth: 0, unnamed: 0, tag: 0 };
+        let empty = Node { frame: FrameId(0), parent: NodeId::EMPTY, depth: 0, unnamed: 0, tag: 0, is_inlined: false };
         let epoch = EPOCHS.fetch_add(1, Relaxed);
         StackTrie { epoch, frames: IndexMap::default(), nodes: vec![empty], children: FxHashMap::default() }
     }
@@ -89,16 +91,23 @@ impl StackTrie {
     /// The stack in which `caller` calls `frame`, through whatever that was inlined into.
     #[inline]
     pub fn push(&mut self, caller: NodeId, frame: FrameId) -> NodeId {
-        match self.children.get(&(caller, frame)) {
-            Some(&node) => node,
-            None => self.add_node(caller, frame),
-        }
+        let known = self.next_node(caller, frame).or_else(|| self.children.get(&(caller, frame)).copied());
+        known.unwrap_or_else(|| self.add_node(caller, frame))
+    }
+
+    #[inline]
+    fn next_node(&self, caller: NodeId, frame: FrameId) -> Option<NodeId> {
+        let next = NodeId(caller.0 + 1);
+        let node = self.nodes.get(next.index())?;
+        // The parent of an inlined frame is not its caller.
+        (node.parent == caller && node.frame == frame && !node.is_inlined).then_some(next)
     }
 
     #[cold]
     fn add_node(&mut self, caller: NodeId, frame: FrameId) -> NodeId {
         let (key, tag) = self.entry(frame);
         let is_named = key.frame.is_named();
+        let is_inlined = key.inlined_into.is_some();
         let parent = match key.inlined_into {
             Some(outer) => self.push(caller, outer),
             None => caller,
@@ -111,8 +120,11 @@ impl StackTrie {
             depth: above.depth.saturating_add(1),
             unnamed: above.unnamed.saturating_add((!is_named).into()),
             tag: if tag == 0 { above.tag } else { tag },
+            is_inlined,
         });
-        self.children.insert((caller, frame), id);
+        if self.next_node(caller, frame).is_none() {
+            self.children.insert((caller, frame), id);
+        }
         id
     }
 
@@ -162,7 +174,7 @@ impl StackTrie {
     /// Roughly, with what an output keeps for each id.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        48 * self.nodes.len() + 200 * self.frames.len()
+        28 * self.nodes.len() + 20 * self.children.len() + 200 * self.frames.len()
     }
 }
 
@@ -190,6 +202,9 @@ mod tests {
         let leaf = stacks.push(root, inner);
         assert_eq!(stacks.push(root, inner), leaf);
         assert_eq!(names(&stacks, leaf), ["inner", "outer", "main"]);
+        let in_outer = stacks.push(root, outer);
+        let recursive = stacks.push(in_outer, inner);
+        assert_eq!(names(&stacks, recursive), ["inner", "outer", "outer", "main"]);
 
         let mut next = StackTrie::default();
         let copy = next.copy_stack(&stacks, leaf);
