@@ -14,6 +14,7 @@ mod firings;
 mod observer;
 mod options;
 mod output_set;
+mod own_heap;
 mod recording;
 mod replay;
 mod shedding;

@@ -17,6 +17,7 @@ use super::launch::{Launch, LaunchEvent};
 use super::observer::Observer;
 use super::options::RecordingOptions;
 use super::output_set::{Delivered, OutputSet};
+use super::own_heap::OwnHeap;
 use super::replay::Capture;
 use super::shedding::Shedding;
 use super::spawn;
@@ -45,7 +46,6 @@ const EVENT_BUFFERS_TOTAL: usize = 96 << 20;
 /// How often a start looks whether the runtimes have been attached.
 const ATTACH_POLL: Duration = Duration::from_millis(10);
 const LONGEST_ATTACH_WAIT: Duration = Duration::from_secs(30);
-const TRIM_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EndReason {
@@ -86,7 +86,7 @@ struct Recording<'a> {
     signals: StopSignals,
     launch: Option<&'a mut Launch>,
     cpus: usize,
-    peak_memory: Option<u64>,
+    heap: OwnHeap,
 }
 
 /// `launch` holds a command that is to run once sampling is live.
@@ -189,7 +189,7 @@ impl<'a> Recording<'a> {
             signals,
             launch,
             cpus: cpus.len(),
-            peak_memory: None,
+            heap: OwnHeap::default(),
         })
     }
 
@@ -224,7 +224,7 @@ impl<'a> Recording<'a> {
         let when_full = if self.outputs.has_triggers() { EndReason::MaxCaptures } else { EndReason::MaxSize };
         observer.started(&self.outputs.name(), self.collector.sources.tracker.living_count(), self.cpus);
         self.launch.as_mut().map(|launch| launch.release()).transpose()?;
-        let mut last_trim = began;
+
         loop {
             let now = clock::now();
             let left = duration.map_or(Duration::MAX, |duration| duration.saturating_sub(now.since(began)));
@@ -238,11 +238,7 @@ impl<'a> Recording<'a> {
             if let Some(&(_, end)) = ends.iter().find(|(is_due, _)| *is_due) {
                 return Ok(end);
             }
-            if now.since(last_trim) > TRIM_PERIOD {
-                last_trim = now;
-                self.peak_memory = self.peak_memory.max(own_process::heap_bytes());
-                own_process::trim_heap();
-            }
+            self.heap.trim_if_due(now);
             if self.fire_signal.as_ref().is_some_and(FireSignal::take) {
                 let by_hand = Trigger { condition: "SIGUSR1".into(), observed: String::new() };
                 self.collector.add(Record::vital(Pid(0), now, &Vital::Trigger(by_hand)));
@@ -281,8 +277,8 @@ impl<'a> Recording<'a> {
         observer: &mut dyn Observer,
     ) -> anyhow::Result<Summary> {
         let stopped = span.end;
-        let Recording { mut collector, pipeline, outputs, signals, cpus, peak_memory, .. } = self;
-        let peak_memory = peak_memory.max(own_process::heap_bytes());
+        let Recording { mut collector, pipeline, outputs, signals, cpus, heap, .. } = self;
+        let peak_memory = heap.peak_bytes();
         collector.collect(stopped);
         let transports = collector.runtimes.take().map(|runtimes| runtimes.stop(&|| signals.take()));
         collector.collect(stopped);
