@@ -130,7 +130,7 @@ test("on a phone every tab fits, and a finger chooses a range and zooms", async 
   await page.touchscreen.touchMove(...(await user.place("#timeline", 0.8, 40)));
   // A finger that lifts in motion flings, and the browser takes the next tap for the end of that.
   await new Promise((resolve) => setTimeout(resolve, 300));
-await page.touchscreen.touchEnd();
+  await page.touchscreen.touchEnd();
   await page.waitForFunction(() => location.hash.includes("from"));
   assert.equal(await shownSamples(), report(TRACE, ...PROGRAM, ...(await user.rangeOptions())).samples);
   await page.touchscreen.tap(...(await user.placeInGraph(0.5, MAIN_ROW)));
