@@ -27,7 +27,7 @@ func factories() (otelcol.Factories, error) {
 }
 
 func main() {
-		resolver := confmap.ResolverSettings{
+	resolver := confmap.ResolverSettings{
 		ProviderFactories: []confmap.ProviderFactory{fileprovider.NewFactory()},
 		DefaultScheme:     "file",
 	}
