@@ -1,8 +1,9 @@
-// A small JSON service: each request yields once, sorts a few hundred objects and serializes twenty.
+// A small JSON service: each request yields once, sorts as many objects as its argument says, and serializes twenty.
 using Microsoft.AspNetCore.Builder;
 using Microsoft.Extensions.Hosting;
 using Microsoft.Extensions.Logging;
 
+Offers.Count = int.Parse(args[0]);
 WebApplicationBuilder builder = WebApplication.CreateBuilder();
 builder.Logging.ClearProviders();
 WebApplication app = builder.Build();
@@ -16,10 +17,12 @@ record Offer(string Name, int Price);
 
 static class Offers
 {
+    public static int Count;
+
     public static async Task<Offer[]> Cheapest(int id)
     {
         await Task.Yield();
-        IEnumerable<Offer> offers = Enumerable.Range(0, 300).Select(n => new Offer($"offer {n}", (n * 7919 + id) % 1000));
+        IEnumerable<Offer> offers = Enumerable.Range(0, Count).Select(n => new Offer($"offer {n}", (n * 7919 + id) % 1000));
         return offers.OrderBy(offer => offer.Price).Take(20).ToArray();
     }
 }

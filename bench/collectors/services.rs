@@ -19,9 +19,9 @@ struct Service {
 }
 
 impl Service {
-    fn start(connections: u32, pause_us: u32) -> Service {
+    fn start(offers: u32, connections: u32, pause_us: u32) -> Service {
         let app = Managed::new("../../bench/collectors/Service", 10).aspnet().build();
-        let mut server = Process::spawn(app.command([""; 0]));
+        let mut server = Process::spawn(app.command(args![offers]));
         let port = server.wait_for("ready");
         let latencies = format!("latencies-{port}");
         let client = cmd![native("../../bench/collectors/client.c"), port, connections, pause_us, latencies];
@@ -55,9 +55,18 @@ fn warm_up_services() {
 }
 
 #[test]
-fn what_a_service_loses() {
+fn what_a_service_with_tiny_requests_loses() {
+    measure_losses(300);
+}
+
+#[test]
+fn what_a_service_with_small_requests_loses() {
+    measure_losses(3000);
+}
+
+fn measure_losses(offers: u32) {
     isolated_alone(|| {
-        let service = Service::start(8, 0);
+        let service = Service::start(offers, 8, 0);
         let pid = service.server.pid().to_string();
         let under_ucollect = |options: &[&str]| {
             let recording = record(&ucollect_path(), &[&["-p", &pid], options].concat());
@@ -106,7 +115,7 @@ fn what_a_service_loses() {
 #[test]
 fn four_services_with_every_profile() {
     isolated_alone(|| {
-        let services = [(); 4].map(|()| Service::start(1, 1000));
+        let services = [(); 4].map(|()| Service::start(300, 1, 1000));
         let pids = services.each_ref().map(|service| service.server.pid().to_string()).join(",");
         let profiles = "cpu-sampling,dotnet-common,gc-verbose,thread-time,database";
         let providers =
