@@ -134,22 +134,39 @@ fn every_kind_of_collector_gives_the_same_counts_while_it_works() {
     });
 }
 
+#[track_caller]
+fn assert_counts_equal_dotnet_gcdumps(process: &Process, namespace: &str) {
+    dotnet_gcdump(args!["collect", "-p", process.pid(), "-o", "theirs.gcdump"]);
+    run(ucollect(args!["heap", "-p", process.pid(), "-o", "ours.gcdump"])).success();
+
+    // Their events name a nested type without the type around it, and their session makes objects of its own.
+    let in_the_namespace = |file| {
+        let mut counts = counts(file);
+        counts.retain(|name, _| name.starts_with(namespace) && !name.contains(['+', '<']));
+        counts
+    };
+    let theirs = in_the_namespace("theirs.gcdump");
+    assert_within("types", theirs.len(), 200..);
+    assert_eq!(in_the_namespace("ours.gcdump"), theirs);
+}
+
 #[test]
 fn a_quiet_web_service_has_the_counts_that_dotnet_gcdump_finds() {
     isolated(|| {
         let site = Process::ready(Managed::new("QuietSite", 10).aspnet().build().command([""; 0]));
-        dotnet_gcdump(args!["collect", "-p", site.pid(), "-o", "theirs.gcdump"]);
-        run(ucollect(args!["heap", "-p", site.pid(), "-o", "ours.gcdump"])).success();
+        assert_counts_equal_dotnet_gcdumps(&site, "Microsoft.");
+    });
+}
 
-        // Their events name a nested type without the type around it, and their session makes objects of its own.
-        let of_the_framework = |file| {
-            let mut counts = counts(file);
-            counts.retain(|name, _| name.starts_with("Microsoft.") && !name.contains(['+', '<']));
-            counts
-        };
-        let theirs = of_the_framework("theirs.gcdump");
-        assert_within("types", theirs.len(), 200..);
-        assert_eq!(of_the_framework("ours.gcdump"), theirs);
+#[test]
+fn a_quiet_powershell_has_the_counts_that_dotnet_gcdump_finds() {
+    isolated(|| {
+        let script = "1..300 | ConvertTo-Json | Out-Null; [GC]::Collect(); [GC]::WaitForPendingFinalizers(); \
+                      [Console]::WriteLine('ready'); [Threading.Thread]::Sleep(-1)";
+        let mut command = cmd![cache().join("pwsh"), "-NoProfile", "-Command", script];
+        command.env("DOTNET_ROOT", cache().join("dotnet10")).env("HOME", "/tmp");
+        command.env("POWERSHELL_TELEMETRY_OPTOUT", "1").env("POWERSHELL_UPDATECHECK", "Off");
+        assert_counts_equal_dotnet_gcdumps(&Process::ready(command), "System.Management.");
     });
 }
 
