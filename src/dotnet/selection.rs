@@ -75,6 +75,11 @@ impl Selection {
         })
     }
 
+    pub fn has_only_gc_events(&self) -> bool {
+        let gc_providers = Profile::GcCollect.providers();
+        self.providers.iter().all(|provider| gc_providers.contains(provider))
+    }
+
     /// These counters and nothing else.
     pub fn of_counters(counters: CounterFilter) -> Result<Selection, SelectionError> {
         Ok(Selection { providers: merge_providers(counters.providers())?, counters, ..Selection::default() })

@@ -23,6 +23,8 @@ use crate::sys::clock;
 
 /// Every wake-up finds the caches cold, so they are rare while there are only CPU samples.
 const SLOW_TICK: Duration = Duration::from_millis(250);
+/// For a recording that is meant to be left on, whose few samples cost less than the wake-ups.
+const SPARSE_TICK: Duration = Duration::from_millis(500);
 /// A new method's unwind info and a waiting thread's stack are soon gone, and events come in bursts.
 const QUICK_TICK: Duration = Duration::from_millis(100);
 /// Side-band records wake us at once, since a short process is soon gone, and then wait this long for more.
@@ -45,6 +47,8 @@ pub struct Sources {
 pub struct Collector {
     pub sources: Sources,
     pub runtimes: Option<Runtimes>,
+    /// Only a few samples and events a second were asked for.
+    pub is_sparse: bool,
     batches: Sender<Batch>,
     gauges: Arc<Gauges>,
     shedding: Shedding,
@@ -73,6 +77,7 @@ impl Collector {
         Collector {
             sources,
             runtimes: Some(runtimes),
+            is_sparse: false,
             batches,
             gauges,
             shedding,
@@ -167,14 +172,14 @@ impl Collector {
         sampler.drain(&mut |pid| tracker.track_if_target(pid, since), &mut self.records);
         tracepoints.drain(&mut |pid| tracker.track_if_target(pid, since), &mut self.records);
         let has_code_changed = inbox.collect(now, &mut self.records);
-        let expects_events = self.runtimes.as_ref().is_some_and(Runtimes::expects_events);
-        self.tick = if has_code_changed || expects_events || sampler.takes_waits() { QUICK_TICK } else { SLOW_TICK };
+
         if now.since(self.last_tidy) >= TIDY_PERIOD {
             self.last_tidy = now;
             tracker.evict(since, now);
             self.reopen_cpus(now - 2 * TIDY_PERIOD);
             self.read_vitals();
         }
+        self.tick = self.next_tick(has_code_changed);
         self.sweep_waits(now);
         // Whatever held us up held up the threads that read the runtimes, and they need time to catch up.
         if is_late {
@@ -185,6 +190,18 @@ impl Collector {
         }
         self.records.retain(|record| !record.is_sample() || self.sources.tracker.admit_sample(record, since));
         self.send(self.complete_until);
+    }
+
+    fn next_tick(&self, has_code_changed: bool) -> Duration {
+        if has_code_changed || self.sources.sampler.takes_waits() {
+            QUICK_TICK
+        } else if self.is_sparse {
+            SPARSE_TICK
+        } else if self.runtimes.as_ref().is_some_and(Runtimes::expects_events) {
+            QUICK_TICK
+        } else {
+            SLOW_TICK
+        }
     }
 
     fn sweep_waits(&mut self, now: Timestamp) {

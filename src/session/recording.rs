@@ -37,8 +37,8 @@ use crate::source::vitals::{Vitals, VitalsOptions};
 use crate::sys::own_process::{self, FireSignal, StopSignals};
 use crate::sys::{clock, perf};
 
-/// Below this rate a recording is meant to be left on, and spares itself ten looks a second at each pool's queue.
-const LEAST_FREQUENCY_FOR_QUEUES: u32 = 100;
+/// Below this rate a recording is meant to be left on. It wakes less often, and does not watch the pools' queues.
+const ALWAYS_ON_BELOW_HZ: u32 = 100;
 
 const EVENT_BUFFER: usize = 8 << 20;
 /// The share of the 256 MiB of default kernel buffers that events may take.
@@ -170,11 +170,14 @@ impl<'a> Recording<'a> {
             feed(Pipeline::new(options, host, shared, sinks), &received, capture)
         })?;
 
+        let is_sparse =
+            plan.frequency < ALWAYS_ON_BELOW_HZ && plan.tracepoints.is_empty() && plan.selection.has_only_gc_events();
         let mut tracker = Tracker::new(plan.targets, descriptor_limit);
         tracker.reads_environment = plan.push.is_some();
         let sources = Sources { side_band, tracker, sampler, tracepoints, inbox, vitals };
         let shedding = Shedding::new(gauges.clone(), budgets);
         let mut collector = Collector::new(sources, runtimes, batches, gauges.clone(), shedding);
+        collector.is_sparse = is_sparse;
         for note in notes {
             observer.warn(&note.to_string());
             collector.note(note);
@@ -344,7 +347,7 @@ fn vitals_options(plan: &RecordingOptions) -> VitalsOptions {
     let with_heap = !plan.selection.providers.is_empty() || plan.selection.thread_time;
     VitalsOptions {
         with_heap,
-        with_queue: with_heap && plan.frequency >= LEAST_FREQUENCY_FOR_QUEUES,
+        with_queue: with_heap && plan.frequency >= ALWAYS_ON_BELOW_HZ,
         with_deadlocks: plan.selection.thread_time,
     }
 }

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use procfs::FromRead;
 
 /// The signals that end a recording. Create this before any thread, which would otherwise get them.
 pub struct StopSignals(SignalFd);
@@ -101,7 +102,7 @@ pub fn trim_heap() {
 
 /// Our resident memory, less the program itself and the kernel's buffers.
 pub fn heap_bytes() -> Option<u64> {
-    let pages = procfs::process::Process::myself().ok()?.statm().ok()?;
+    let pages = procfs::process::StatM::from_file("/proc/self/statm").ok()?;
     Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
 }
 
