@@ -9,7 +9,7 @@ use crate::support::*;
 
 const BUCKET_MS: f64 = 0.01;
 const WARM_UP: f64 = 2.0;
-const MEASURED: f64 = 4.0;
+const MEASURED: f64 = 3.0;
 
 /// `Service.cs`, and the client that keeps it busy.
 struct Service {
@@ -79,15 +79,14 @@ fn measure_losses(offers: u32) {
             let _ = fs::remove_file("out");
             let tool = cache().join("diagnostics/dotnet-trace.dll");
             let mut command = cmd![dotnet(10), "--roll-forward", "Major", tool, "collect", "-p", pid, "-o", "out"];
-            let mut tool = Process::spawn(command.args(["--duration", "00:00:00:07"]));
+            let mut tool = Process::spawn(command.args(["--duration", "00:00:00:06"]));
             wait_until("dotnet-trace records", || Path::new("out").exists());
             sleep(WARM_UP);
             let figures = service.measure();
             assert_eq!(tool.wait(), 0);
             figures
         };
-        let collectors: [(&str, &dyn Fn() -> [f64; 2]); 5] = [
-            ("nothing", &|| service.measure()),
+        let collectors: [(&str, &dyn Fn() -> [f64; 2]); 4] = [
             ("ucollect", &|| under_ucollect(&[])),
             ("ucollect, always on", &|| under_ucollect(&super::always_on::OPTIONS)),
             ("ucollect, requests", &|| under_ucollect(&["--profile", "requests"])),
@@ -95,19 +94,25 @@ fn measure_losses(offers: u32) {
         ];
         warm_up_services();
 
-        let mut rows = collectors.map(|_| Vec::new());
-        for round in 0..rounds() {
-            for index in (0..collectors.len()).map(|index| (index + round) % collectors.len()) {
-                rows[index].push(collectors[index].1());
+        // The machine's speed drifts, so each turn is compared with the unobserved ones on either side of it.
+        let mut unobserved = vec![service.measure()];
+        let mut ratios = collectors.map(|_| Vec::new());
+        for _ in 0..rounds() {
+            for ((_, measure), ratios) in collectors.iter().zip(&mut ratios) {
+                let before = unobserved[unobserved.len() - 1];
+                let observed = measure();
+                let after = service.measure();
+                ratios.push([0, 1].map(|column| observed[column] / before[column].midpoint(after[column])));
+                unobserved.push(after);
             }
         }
-        let spread = |row: usize, column: usize| Spread::of(rows[row].iter().map(|figures| figures[column]));
-        println!(
-            "\n| A saturated ASP.NET service under | requests a second | p99, ms | both, to nothing |\n|---|---|---|---|"
-        );
-        for (row, (name, _)) in collectors.iter().enumerate() {
-            let [rate, p99] = [0, 1].map(|column| spread(row, column).median() / spread(0, column).median());
-            println!("| {name} | {:.0} | {} | {rate:.2}; {p99:.2} |", spread(row, 0), spread(row, 1));
+        let spreads = |rows: &[[f64; 2]]| [0, 1].map(|column| Spread::of(rows.iter().map(|row| row[column])));
+        let [rate, p99] = spreads(&unobserved);
+        println!("\n| A saturated ASP.NET service | requests a second | p99, ms |\n|---|---|---|");
+        println!("| unobserved | {rate:.0} | {p99} |");
+        for ((name, _), ratios) in collectors.iter().zip(&ratios) {
+            let [rate, p99] = spreads(ratios);
+            println!("| {name} / unobserved | {rate} | {p99} |");
         }
     });
 }
