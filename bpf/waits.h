@@ -6,10 +6,11 @@
 
 #define LONG_WAIT_NS 10000000ULL
 #define BUDGET_PERIOD_NS 100000000ULL
-/* How many waits a CPU takes in each period before it thins them out, and about as many after. */
-#define WAIT_BUDGET 150
 #define SHORT_STREAK 3
 #define PLACES 16
+
+/* How many waits a CPU takes in each period before it thins them out, and about as many after. */
+const volatile __u32 wait_budget;
 
 struct wait {
     __u64 incarnation;
@@ -88,7 +89,7 @@ static __always_inline __u32 current_stride(__u64 now)
         budget->period_start = now;
     }
     __u32 seen = ++budget->seen;
-    return (seen > budget->seen_before ? seen : budget->seen_before) / WAIT_BUDGET + 1;
+    return (seen > budget->seen_before ? seen : budget->seen_before) / wait_budget + 1;
 }
 
 static __always_inline void begin_wait(void *context, struct task_struct *task, bool is_preempted, __u64 now)

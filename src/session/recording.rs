@@ -337,6 +337,7 @@ fn open_sampler(plan: &RecordingOptions, period_ns: u64, notes: &mut Vec<HostNot
         kind: plan.sampler,
         period_ns: plan.selection.cpu_sampling.then_some(period_ns),
         with_waits,
+        takes_few_short_waits: !plan.selection.thread_time,
         buffer_bytes: plan.buffer_bytes,
         filter: plan.targets.kernel_filter(),
     };

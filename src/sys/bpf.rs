@@ -91,7 +91,8 @@ fn mirrored_threads(cpu_count: usize, with_waits: bool) -> u32 {
 }
 
 impl Programs {
-    pub fn load(filter: &Filter, with_waits: bool, cpu_count: usize) -> anyhow::Result<Programs> {
+    /// `wait_budget` is how many short waits a CPU takes in 100 ms.
+    pub fn load(filter: &Filter, with_waits: bool, wait_budget: u32, cpu_count: usize) -> anyhow::Result<Programs> {
         libbpf_rs::set_print(Some((PrintLevel::Warn, keep_log)));
         // The skeleton borrows this for as long as it lives. It is one pointer.
         let storage = Box::leak(Box::new(MaybeUninit::uninit()));
@@ -99,6 +100,7 @@ impl Programs {
 
         let constants = open.maps.rodata_data.as_deref_mut().context("the sampler has no constants")?;
         constants.pid_namespace_inode = super::own_process::pid_namespace();
+        constants.wait_budget = wait_budget;
         constants.want_all = filter.all;
         constants.want_by_name = !filter.names.is_empty();
         constants.ancestor_pid = filter.ancestor.unwrap_or_default().0;

@@ -22,6 +22,9 @@ const DEFAULT_BUFFER_WITH_WAITS: usize = 16 << 20;
 /// A wait without a stack that has lasted this long is likely to last while we fetch one.
 const LASTING_WAIT: Duration = Duration::from_millis(10);
 const MAX_SLEEPER_BYTES: usize = 2 << 20;
+/// Short waits for each CPU in 100 ms.
+const WAIT_BUDGET: u32 = 150;
+const SMALL_WAIT_BUDGET: u32 = 25;
 
 /// The BPF programs, with a ring and a clock for each CPU.
 pub struct BpfSampler {
@@ -42,8 +45,9 @@ pub struct BpfSampler {
 impl BpfSampler {
     pub fn open(options: &SamplerOptions) -> anyhow::Result<BpfSampler> {
         let cpu_count = online_cpus()?.len();
+        let wait_budget = if options.takes_few_short_waits { SMALL_WAIT_BUDGET } else { WAIT_BUDGET };
         let mut sampler = BpfSampler {
-            programs: Programs::load(&options.filter, options.with_waits, cpu_count)?,
+            programs: Programs::load(&options.filter, options.with_waits, wait_budget, cpu_count)?,
             rings: Vec::new(),
             clocks: Vec::new(),
             with_waits: options.with_waits,

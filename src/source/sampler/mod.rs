@@ -37,6 +37,7 @@ pub fn probe_bpf() -> anyhow::Result<()> {
         kind: SamplerKind::Bpf,
         period_ns: Some(1_000_000),
         with_waits: false,
+        takes_few_short_waits: false,
         buffer_bytes: Some(4096),
         filter: Filter::default(),
     };

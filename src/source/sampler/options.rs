@@ -22,6 +22,8 @@ pub struct SamplerOptions {
     /// `None` takes no CPU samples.
     pub period_ns: Option<u64>,
     pub with_waits: bool,
+    /// The waits are wanted only to explain requests, and must cost a busy service little.
+    pub takes_few_short_waits: bool,
     pub buffer_bytes: Option<usize>,
     pub filter: Filter,
 }
