@@ -90,7 +90,9 @@ fn assert_perf_stacks(samples: &Events) {
 fn assert_waits_and_tracepoints(trace: &Trace) {
     let naps = trace.named("Universal.Events/cswitch").through(&["nanosleep"]);
     assert_within("naps", naps.len(), 10..);
-    naps.assert_share(&["!napper", "usleep", "vmlinux!do_nanosleep"], 100.0..);
+    naps.assert_share(&["!napper", "usleep", "vmlinux!__schedule"], 100.0..);
+    // The thread can also be preempted on its way into the sleep.
+    naps.assert_share(&["!napper", "usleep", "vmlinux!do_nanosleep"], 80.0..);
     let calls = trace.named("Linux.syscalls/sys_enter_clock_nanosleep");
     calls.assert_share(&["!napper", "usleep", "clock_nanosleep"], 100.0..);
     assert!(calls.iter().all(|call| call.number("which_clock") == libc::CLOCK_REALTIME as u64));
