@@ -218,6 +218,18 @@ fn the_target_runs_on_whenever_ucollect_is_killed() {
 }
 
 #[test]
+fn a_local_is_a_root_whatever_its_method_calls() {
+    isolated(|| {
+        for major in [8, 10] {
+            let process = Process::ready(managed("Locals", major).command([""; 0]));
+            run(ucollect(args!["heap", "-p", process.pid(), "--force", "-o", "a.gcdump"])).success();
+            let held: Vec<_> = counts("a.gcdump").into_keys().filter(|name| name.starts_with("Held.")).collect();
+            assert_eq!(held, ["Held.ByMain", "Held.ByNativeCaller", "Held.BySpinner", "Held.ByTaskWaiter"]);
+        }
+    });
+}
+
+#[test]
 fn each_failure_names_its_cause() {
     isolated(|| {
         let fails = |command: &mut Command, status: i32, cause: &str| {

@@ -148,7 +148,8 @@ impl LiveHeap {
 
     /// Frames that only dispatch work need none of the application's objects, so a word there that has one is stale.
     fn locals(&mut self, runtime: &Runtime, threads: &[ThreadRoots]) -> Vec<u64> {
-        let split = |thread| Some((thread, split_stack(runtime, thread, |word| self.heap.locate(word).is_some())?));
+        let is_in_heap = |word| self.heap.locate(word).is_some();
+        let split = |thread| Some((thread, split_stack(runtime, thread, &is_in_heap)?));
         let managed: Vec<_> = runtime.with_cached_pages(|| threads.iter().filter_map(split).collect());
         let mut locals = self.objects_seen_by(runtime, managed.iter().flat_map(|(_, stack)| stack.dispatch));
         let core_library = runtime.core_library().ok();

@@ -53,6 +53,11 @@ pub fn code_address(return_address: u64) -> u64 {
     return_address & ((1 << 48) - 1)
 }
 
+/// Every managed method that makes calls has one.
+pub fn managed_method_has_frame_pointer(_first_byte: u8) -> bool {
+    true
+}
+
 pub const ELF_MACHINE: u16 = 183;
 /// The relocations `JUMP_SLOT` and `GLOB_DAT`, which name an import.
 pub const IMPORT_RELOCATIONS: [u32; 2] = [1026, 1025];

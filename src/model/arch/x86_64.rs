@@ -39,6 +39,12 @@ pub fn code_address(return_address: u64) -> u64 {
     return_address
 }
 
+/// For a managed method that makes calls, by the first byte of its code.
+pub fn managed_method_has_frame_pointer(first_byte: u8) -> bool {
+    const PUSH_RBP: u8 = 0x55;
+    first_byte == PUSH_RBP
+}
+
 pub const ELF_MACHINE: u16 = 62;
 /// The relocations `JUMP_SLOT` and `GLOB_DAT`, which name an import.
 pub const IMPORT_RELOCATIONS: [u32; 2] = [7, 6];
