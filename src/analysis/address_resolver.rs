@@ -25,6 +25,11 @@ enum Place {
     /// The root of all of a process's stacks.
     Process(usize),
     Symbol(usize),
+    /// An address in a file with a build id, which means the same in every file of a timeline.
+    InElf {
+        mapping: usize,
+        address: u64,
+    },
     Address {
         space: usize,
         mapping: Option<usize>,
@@ -73,6 +78,8 @@ pub struct AddressResolver {
     places: IndexSet<Place, FxBuildHasher>,
     /// For the places of the files that have ended: the symbols that their addresses turned out to be in.
     late_symbols: Vec<Option<usize>>,
+    /// The places that the file in hand has used without a symbol, each with its space.
+    unnamed: FxHashMap<PlaceId, usize>,
     stacks: StackTable<PlaceId>,
     /// By a stream's stack key: the process and the `revision` for which it was resolved.
     resolved: Vec<(usize, u64, StackId)>,
@@ -84,15 +91,10 @@ pub struct AddressResolver {
 impl AddressResolver {
     /// Settles the file's addresses, since the next file gives them other meanings.
     pub fn end_file(&mut self) {
-        for index in self.late_symbols.len()..self.places.len() {
-            let symbol = match self.places[index] {
-                Place::Address { space, mapping, address } => self
-                    .table
-                    .symbol_at(self.late_mapping(space, mapping, address), address)
-                    .or_else(|| self.spaces[space].earlier_methods.get(address)),
-                Place::Process(_) | Place::Symbol(_) => None,
-            };
-            self.late_symbols.push(symbol);
+        self.late_symbols.resize(self.places.len(), None);
+        for (place, space) in std::mem::take(&mut self.unnamed) {
+            let index = place.0 as usize;
+            self.late_symbols[index] = self.late_symbols[index].or_else(|| self.late_symbol(space, self.places[index]));
         }
         for (_, index) in self.space_ids.drain() {
             let space = &mut self.spaces[index];
@@ -102,6 +104,15 @@ impl AddressResolver {
         }
         self.table.end_file();
         self.forget_stack_keys();
+    }
+
+    fn late_symbol(&self, space: usize, place: Place) -> Option<usize> {
+        let (mapping, address) = match place {
+            Place::InElf { mapping, address } => (Some(mapping), address),
+            Place::Address { mapping, address, .. } => (self.late_mapping(space, mapping, address), address),
+            Place::Process(_) | Place::Symbol(_) => return None,
+        };
+        self.table.symbol_at(mapping, address).or_else(|| self.spaces[space].earlier_methods.get(address))
     }
 
     /// collect-linux can write a process's first sample ahead of its mappings.
@@ -245,7 +256,16 @@ impl AddressResolver {
     fn locate(&mut self, space: usize, address: u64) -> PlaceId {
         let mapping = self.spaces[space].mappings.get(address);
         let symbol = self.table.symbol_at(mapping, address).or_else(|| self.spaces[space].loaded_methods.get(address));
-        let place = self.intern(symbol.map_or(Place::Address { space, mapping, address }, Place::Symbol));
+        let place = self.intern(match (symbol, mapping) {
+            (Some(symbol), _) => Place::Symbol(symbol),
+            (None, Some(mapping)) if self.table.mappings[mapping].identity.is_some() => {
+                Place::InElf { mapping, address }
+            }
+            (None, _) => Place::Address { space, mapping, address },
+        });
+        if symbol.is_none() {
+            self.unnamed.insert(place, space);
+        }
         let cache = &mut self.spaces[space].cache;
         cache.places.insert(address, place);
         cache.seen.insert(address);
@@ -266,6 +286,7 @@ impl AddressResolver {
         self.places.iter().zip(&self.late_symbols).map(|(&place, &late_symbol)| match (place, late_symbol) {
             (Place::Process(process), _) => Named::Process(process),
             (Place::Symbol(symbol), _) | (_, Some(symbol)) => self.named_symbol(symbol),
+            (Place::InElf { mapping, address }, None) => self.named_offset(Some(mapping), address),
             (Place::Address { space, mapping, address }, None) => {
                 self.named_offset(self.late_mapping(space, mapping, address), address)
             }

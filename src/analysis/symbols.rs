@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 const ENCLOSING_SYMBOL_SEARCH: usize = 8;
 
 /// What finds an ELF file's debug file, and the addresses in it.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct ElfIdentity {
     /// In hexadecimal.
     pub build_id: String,
@@ -55,6 +55,8 @@ pub struct SymbolTable {
     pub mappings: Vec<Mapping>,
     pub symbols: IndexSet<Symbol>,
     paths: BTreeSet<Rc<str>>,
+    /// By path, build, start and offset in the file. Each file of a timeline repeats them.
+    elf_mappings: FxHashMap<(Rc<str>, Rc<ElfIdentity>, u64, u64), usize>,
     /// By the ids that the file in hand uses.
     mapping_ids: FxHashMap<u64, usize>,
     identities: FxHashMap<u64, Rc<ElfIdentity>>,
@@ -90,9 +92,14 @@ impl SymbolTable {
         self.paths.insert(path.clone());
         let identity = row.metadata_id.and_then(|id| self.identities.get(&id)).cloned();
         let (start, file_offset) = (row.start, row.file_offset);
-        self.mapping_ids.insert(row.id, self.mappings.len());
-        self.mappings.push(Mapping { path, start, file_offset, identity, symbols: BTreeMap::new() });
-        self.mappings.len() - 1
+        let next = self.mappings.len();
+        let key = identity.clone().map(|identity| (path.clone(), identity, start, file_offset));
+        let index = key.map_or(next, |key| *self.elf_mappings.entry(key).or_insert(next));
+        if index == next {
+            self.mappings.push(Mapping { path, start, file_offset, identity, symbols: BTreeMap::new() });
+        }
+        self.mapping_ids.insert(row.id, index);
+        index
     }
 
     pub fn add_symbol(&mut self, mapping_id: u64, start: u64, last: u64, name: &str) {

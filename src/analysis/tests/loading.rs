@@ -5,8 +5,9 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::script::{MS, PID, Script};
+use super::script::{MS, PID, Script, payload};
 use crate::analysis::fuzz::fuzz;
+use crate::analysis::load::Loading;
 use crate::analysis::views::tree::{Direction, Weight};
 use crate::analysis::{Filter, Options, Trace, WaitKind, views};
 use crate::dotnet::CLR_PROVIDER;
@@ -44,6 +45,25 @@ fn a_sample_ahead_of_every_mapping_is_named_all_the_same() {
     script.system(PROCESS_MAPPING, &[1, 0x1000, 0x2000, 0], "/lib/a.so");
     script.system(PROCESS_SYMBOL, &[1, 1, 0x1000, 0x10ff], "early");
     assert_eq!(folded(&script.load(&Options::default())), ["shop (7);early 1"]);
+}
+
+#[test]
+fn an_address_shares_its_name_between_files_only_within_one_build() {
+    let options = Options::default();
+    let mut loading = Loading::new(&options, None);
+    for (build_id, name) in [("aaaa", None), ("bbbb", None), ("aaaa", Some("named_late"))] {
+        let mut script = Script::new();
+        let metadata = format!(r#"{{"build_id":"{build_id}","p_vaddr":"0x0","p_offset":"0x0"}}"#);
+        script.system(PROCESS_MAPPING_METADATA, &[9], &metadata);
+        let mapping = [payload(&[1, 0x1000, 0x2000, 0], "/lib/a.so"), vec![9]].concat();
+        script.row((UNIVERSAL_SYSTEM, PROCESS_MAPPING, ""), PID, &[], &mapping);
+        script.sample(&[0x1010]);
+        if let Some(name) = name {
+            script.system(PROCESS_SYMBOL, &[1, 1, 0x1000, 0x10ff], name);
+        }
+        loading.read(&script.bytes()[..], "", "", |_| true).unwrap();
+    }
+    assert_eq!(folded(&loading.finish()), ["shop (7);a.so+0x10 1", "shop (7);named_late 2"]);
 }
 
 #[test]
