@@ -105,7 +105,9 @@ static __always_inline void begin_wait(void *context, struct task_struct *task, 
     wait->runnable_since = is_preempted || task->__state == TASK_RUNNING ? now : 0;
 
     struct pt_regs *user = (void *)bpf_task_pt_regs(task);
-    __u32 place = (stack_pointer(user) * 0x9e3779b97f4a7c15ULL) >> 32, slot = place >> 28;
+    /* A thread can be preempted anywhere, so all such waits count as at one place. */
+    __u64 depth = wait->runnable_since ? 1 : stack_pointer(user);
+    __u32 place = (depth * 0x9e3779b97f4a7c15ULL) >> 32, slot = place >> 28;
     if (wait->places[slot] != place) {
         wait->places[slot] = place;
         wait->streaks[slot] = 0;
