@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use zerocopy::FromBytes;
 
 use super::message::Origin;
@@ -46,8 +46,7 @@ impl MessageBuffer {
 }
 
 /// One message in a sealed parcel.
-#[derive(Debug, Deserialize)]
-#[serde(from = "Vec<u8>")]
+#[derive(Debug)]
 pub struct RawMessage {
     parcel: Arc<Vec<u8>>,
     range: Range<u32>,
@@ -67,15 +66,17 @@ impl RawMessage {
     }
 }
 
-impl From<Vec<u8>> for RawMessage {
-    fn from(bytes: Vec<u8>) -> RawMessage {
-        RawMessage { range: 0..bytes.len() as u32, parcel: Arc::new(bytes) }
+// serde takes a `Vec<u8>` one byte at a time, which would be most of the cost of a replay.
+impl<'de> Deserialize<'de> for RawMessage {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<RawMessage, D::Error> {
+        let bytes = <&[u8]>::deserialize(deserializer)?;
+        Ok(RawMessage { range: 0..bytes.len() as u32, parcel: Arc::new(bytes.to_vec()) })
     }
 }
 
 impl Serialize for RawMessage {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.bytes().serialize(serializer)
+        serializer.serialize_bytes(self.bytes())
     }
 }
 
