@@ -81,17 +81,17 @@ fn assert_bpf_stacks(samples: &Events) {
 
 fn assert_perf_stacks(samples: &Events) {
     exact_native::call_graph("main").assert_no_wrong_frame(samples);
-    // Only these two are deeper than perf's copy.
-    let shallow =
-        samples.filter(|sample| !sample.stack.through(&["!recurse"]) && !sample.stack.through(&["!large_frame"]));
+    // Only these reach beyond perf's copy of one stack.
+    let beyond = ["!recurse", "!large_frame", "!on_other_stack"];
+    let shallow = samples.filter(|sample| !beyond.iter().any(|&name| sample.stack.through(&[name])));
     shallow.assert_share(&["__libc_start_main", "!main", "!run_cases"], 98.0..);
 }
 
 fn assert_waits_and_tracepoints(trace: &Trace) {
     let naps = trace.named("Universal.Events/cswitch").through(&["nanosleep"]);
     assert_within("naps", naps.len(), 10..);
-    naps.assert_share(&["!napper", "usleep", "vmlinux!__schedule"], 100.0..);
-    // The thread can also be preempted on its way into the sleep.
+    naps.assert_share(&["!napper", "usleep", "clock_nanosleep"], 100.0..);
+    // The thread can be preempted on its way into the sleep, and a stack taken late lacks the scheduler's frames.
     naps.assert_share(&["!napper", "usleep", "vmlinux!do_nanosleep"], 80.0..);
     let calls = trace.named("Linux.syscalls/sys_enter_clock_nanosleep");
     calls.assert_share(&["!napper", "usleep", "clock_nanosleep"], 100.0..);
