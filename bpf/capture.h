@@ -185,10 +185,7 @@ static long ship_chunk(__u32 index, struct shipment *shipment)
     struct thread_state *thread = shipment->thread;
     if (header->chunk_count == CHUNKS_PER_MESSAGE)
         send(shipment);
-    __u64 filled = header->filled, count = header->chunk_count;
-    barrier_var(filled);
-    barrier_var(count);
-    if (shipment->has_failed || filled >= CHUNKS_PER_MESSAGE || count >= CHUNKS_PER_MESSAGE)
+    if (shipment->has_failed)
         return 1;
 
     __u64 address = header->low + (__u64)index * CHUNK_BYTES, hash = HOLE_HASH;
@@ -209,9 +206,15 @@ static long ship_chunk(__u32 index, struct shipment *shipment)
             return 0;
         *known = hash;
     }
+    /* Checked right at their use: Linux 6.1 forgets the bounds of a value that was saved on the stack before. */
+    __u64 filled = header->filled, count = header->chunk_count;
+    barrier_var(filled);
+    barrier_var(count);
+    if (filled >= CHUNKS_PER_MESSAGE || count >= CHUNKS_PER_MESSAGE)
+        return 1;
+    header->chunks[count] = index | (chunk ? 0 : CHUNK_HOLE);
     if (chunk)
         bpf_probe_read_kernel(&message->bytes[filled * CHUNK_BYTES], CHUNK_BYTES, chunk);
-    header->chunks[count] = index | (chunk ? 0 : CHUNK_HOLE);
     header->chunk_count = count + 1;
     header->filled = filled + !!chunk;
     return 0;

@@ -134,3 +134,13 @@ fn the_fixtures_of_arm64_replay_under_emulation() {
         assert_eq!(String::from_utf8_lossy(&shown.stdout), fs::read_to_string(folder.join("expected.txt")).unwrap());
     }
 }
+
+/// Its verifier follows less of a program's logic than later ones do.
+#[test]
+fn linux_6_1_accepts_the_bpf_programs() {
+    isolated(|| {
+        symlink(ucollect_arm64(), "ucollect").unwrap();
+        let record = ["./ucollect", "--sampler", "bpf", "--profile", "cpu-sampling,thread-time", "--", "sleep", "1"];
+        run(cmd![project_path("scripts/stock-guest"), "6.1-arm64", "."].args(record)).success();
+    });
+}
