@@ -100,7 +100,7 @@ fn assert_waits_and_tracepoints(trace: &Trace) {
 
 fn assert_managed_stacks_and_events(trace: &Trace) {
     let main_thread = trace.samples(pid("managed")).on_thread(pid("managed"));
-    let graph = exact_managed::call_graph();
+    let graph = exact_managed::call_graph().without_requiring("TinyLeaf");
     graph.assert_exact(&main_thread);
     graph.assert_depth(&main_thread, "Recurse", "Bottom", 1000);
     trace.named(&format!("{CLR}/Exception/Start")).assert_share(&["Exact.Main", "Exact.Catches"], 100.0..);

@@ -55,6 +55,14 @@ impl CallGraph {
         samples.assert_percent("possible", |stack| self.allows(stack), 100.0..);
     }
 
+    /// For a recording with too few samples to be sure of one in so short a function.
+    pub fn without_requiring(mut self, leaf: &str) -> Self {
+        for chain in &mut self.chains {
+            chain.pop_if(|last| *last == leaf);
+        }
+        self
+    }
+
     /// Asserts that no frame is wrong, that 99.5% of stacks are whole, and that every common chain is among them.
     #[track_caller]
     pub fn assert_exact(&self, samples: &Events) {
