@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use zerocopy::FromBytes;
 
 use super::message::Origin;
@@ -46,7 +46,8 @@ impl MessageBuffer {
 }
 
 /// One message in a sealed parcel.
-#[derive(Debug)]
+#[derive(Debug, Deserialize)]
+#[serde(from = "Vec<u8>")]
 pub struct RawMessage {
     parcel: Arc<Vec<u8>>,
     range: Range<u32>,
@@ -66,17 +67,15 @@ impl RawMessage {
     }
 }
 
-// serde takes a `Vec<u8>` one byte at a time, which would be most of the cost of a replay.
-impl<'de> Deserialize<'de> for RawMessage {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<RawMessage, D::Error> {
-        let bytes = <&[u8]>::deserialize(deserializer)?;
-        Ok(RawMessage { range: 0..bytes.len() as u32, parcel: Arc::new(bytes.to_vec()) })
+impl From<Vec<u8>> for RawMessage {
+    fn from(bytes: Vec<u8>) -> RawMessage {
+        RawMessage { range: 0..bytes.len() as u32, parcel: Arc::new(bytes) }
     }
 }
 
 impl Serialize for RawMessage {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.bytes())
+        self.bytes().serialize(serializer)
     }
 }
 
