@@ -11,7 +11,17 @@ function outer(n) {
   return middle(n) + 1;
 }
 
+// Node writes its jitdump a buffer at a time, so the last functions reach the file only when more code follows.
+function compileMoreCode(round) {
+  for (let i = 0; i < 10; i++) {
+    const pattern = new RegExp(`(a|b)+${round}-${i}`);
+    pattern.test("once");
+    pattern.test("twice");
+  }
+}
+
 for (let round = 0; ; round++) {
   outer(20000);
+  if (round % 2000 === 0) compileMoreCode(round);
   if (round === 20000) require("node:fs").writeSync(1, "ready\n");
 }
