@@ -39,6 +39,7 @@ pub fn fuzz(data: &[u8]) {
     views::blocked::blocked(&trace, 3);
     views::counters::counters(&trace);
     views::jit::jit(&trace, 3);
+    views::requests::requests(&trace, 3);
     if let Ok(operations) = per_operation::Operations::of(&trace, "cpu") {
         per_operation::costs(&trace, &operations, None, 3);
     }

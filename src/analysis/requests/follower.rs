@@ -22,6 +22,18 @@ const MAX_CALLS: usize = 64;
 
 type RequestNumber = u64;
 
+/// What tells of some of a thread's time.
+pub enum Measure {
+    Sample {
+        period: u64,
+    },
+    /// It stands for `count` waits like this one.
+    Wait {
+        span: Range<u64>,
+        count: u64,
+    },
+}
+
 /// A request that has begun and not ended.
 pub struct Open {
     pub request: Request,
@@ -31,7 +43,12 @@ pub struct Open {
     pub parts: FxHashMap<Part, u64>,
     /// The time in which it had a thread.
     pub running: u64,
+    /// The same, summed over its threads.
+    pub thread_time: u64,
+    /// The part of that in waits which were timed one by one.
+    pub timed_waits: u64,
     threads: u32,
+    threads_changed: u64,
     /// When it last got its first thread or lost its last, or was charged for waiting.
     changed: u64,
     /// Those that have not ended, oldest first.
@@ -77,7 +94,14 @@ impl Open {
             self.running += time.saturating_sub(self.changed);
             self.changed = time;
         }
-        self.threads = self.threads.saturating_sub(1);
+        self.set_threads(self.threads.saturating_sub(1), time);
+    }
+
+    fn set_threads(&mut self, threads: u32, time: u64) {
+        let elapsed = time.saturating_sub(self.threads_changed);
+        self.thread_time = self.thread_time.saturating_add(elapsed.saturating_mul(self.threads.into()));
+        self.threads = threads;
+        self.threads_changed = time;
     }
 }
 
@@ -142,7 +166,10 @@ impl Follower {
             is_followed,
             parts: FxHashMap::default(),
             running: 0,
+            thread_time: 0,
+            timed_waits: 0,
             threads: 0,
+            threads_changed: origin.time,
             changed: origin.time,
             tasks: Vec::new(),
             calls: Vec::new(),
@@ -169,6 +196,7 @@ impl Follower {
         let mut open = self.remove(number)?;
         open.wake(origin.time, Place::default(), None);
         open.running += origin.time.saturating_sub(open.changed);
+        open.set_threads(0, origin.time);
         Some(open)
     }
 
@@ -294,7 +322,7 @@ impl Follower {
             && let Some(open) = self.open.get_mut(&owner.request)
         {
             open.wake(origin.time, owner.place, None);
-            open.threads += 1;
+            open.set_threads(open.threads + 1, origin.time);
         }
     }
 
@@ -324,19 +352,29 @@ impl Follower {
         open.calls.retain(|(other, _)| *other != CallKind::Dns || kind == CallKind::Dns);
     }
 
-    /// Charges a sample or a wait to the thread's request. `length` is told since when it has had the thread.
+    /// Charges a sample or a wait to the thread's request.
     pub fn charge_thread(
         &mut self,
         thread: usize,
         kind: PartKind,
         stack: StackId,
-        length: impl FnOnce(u64) -> u64,
+        measure: Measure,
         places: &mut Places,
     ) {
         let Some(thread) = self.threads.get(&thread) else { return };
         let Some(owner) = thread.owner() else { return };
         let Some(open) = self.open.get_mut(&owner.request) else { return };
         open.last_place = places.within(owner.place, stack);
-        open.charge(kind, open.last_place, length(thread.since));
+        let length = match measure {
+            Measure::Sample { period } => period,
+            Measure::Wait { span, count } => {
+                let length = span.end.saturating_sub(span.start.max(thread.since));
+                if count == 1 {
+                    open.timed_waits = open.timed_waits.saturating_add(length);
+                }
+                length.saturating_mul(count)
+            }
+        };
+        open.charge(kind, open.last_place, length);
     }
 }

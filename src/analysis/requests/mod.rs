@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use self::follower::Follower;
+use self::follower::{Follower, Measure};
 pub use self::parts::PartKind;
 use self::parts::{Place, Places};
 use self::totals::Totals;
@@ -80,16 +80,15 @@ impl Tracker {
     pub fn sample(&mut self, origin: Origin, stack: StackId, period: u64, is_collecting: bool) {
         let kind = if is_collecting { PartKind::Gc } else { PartKind::Cpu };
         if let Some(follower) = self.followers.get_mut(&origin.process) {
-            follower.charge_thread(origin.thread, kind, stack, |_| period, &mut self.places);
+            follower.charge_thread(origin.thread, kind, stack, Measure::Sample { period }, &mut self.places);
         }
     }
 
     /// The row stands for `count` waits like this one.
     pub fn wait(&mut self, origin: Origin, stack: StackId, span: Range<u64>, count: u64, is_for_gc: bool) {
         let kind = if is_for_gc { PartKind::Gc } else { PartKind::Blocked };
-        let length = |since: u64| span.end.saturating_sub(span.start.max(since)).saturating_mul(count);
         if let Some(follower) = self.followers.get_mut(&origin.process) {
-            follower.charge_thread(origin.thread, kind, stack, length, &mut self.places);
+            follower.charge_thread(origin.thread, kind, stack, Measure::Wait { span, count }, &mut self.places);
         }
     }
 

@@ -55,6 +55,8 @@ pub struct Followed {
     total: u64,
     /// The part of it in which they had a thread.
     running: u64,
+    /// The time of their threads that no timed wait accounts for.
+    most_cpu: u64,
     parts: FxHashMap<Part, u64>,
     named: BTreeMap<NamedPart, u64>,
 }
@@ -242,6 +244,7 @@ impl Followed {
         self.count += 1;
         self.total = self.total.saturating_add(length);
         self.running = self.running.saturating_add(open.running);
+        self.most_cpu = self.most_cpu.saturating_add(open.thread_time.saturating_sub(open.timed_waits));
         for (part, &time) in &open.parts {
             let has_room = self.parts.len() < MAX_PARTS || self.parts.contains_key(part);
             let part =
@@ -255,6 +258,7 @@ impl Followed {
         self.count += other.count;
         self.total = self.total.saturating_add(other.total);
         self.running = self.running.saturating_add(other.running);
+        self.most_cpu = self.most_cpu.saturating_add(other.most_cpu);
         for (Part { kind, place, call }, time) in other.parts {
             let total = self.named.entry(NamedPart { kind, method: method(place), call }).or_default();
             *total = total.saturating_add(time);
@@ -263,15 +267,68 @@ impl Followed {
 
     /// Each part's share of their time, the largest first.
     pub fn shares(&self) -> Vec<(&NamedPart, f64)> {
-        let on_threads: f64 =
-            self.named.iter().filter(|(part, _)| part.kind.holds_thread()).map(|(_, &time)| time as f64).sum();
+        let sampled: f64 =
+            self.named.iter().filter(|(part, _)| part.kind == PartKind::Cpu).map(|(_, &time)| time as f64).sum();
+        // A few samples can stand for more time than there was, which must not be taken from the waits.
+        let cpu_scale = (self.most_cpu as f64 / sampled.max(1.0)).min(1.0);
+        let scale = |part: &NamedPart| if part.kind == PartKind::Cpu { cpu_scale } else { 1.0 };
+        let times = || self.named.iter().map(|(part, &time)| (part, time as f64 * scale(part)));
+
+        let on_threads: f64 = times().filter(|(part, _)| part.kind.holds_thread()).map(|(_, time)| time).sum();
         // Several threads can work for one request at once.
         let overlap = (on_threads / self.running.max(1) as f64).max(1.0);
-        let share = |part: &NamedPart, time: u64| {
-            time as f64 / self.total.max(1) as f64 / if part.kind.holds_thread() { overlap } else { 1.0 }
+        let share = |part: &NamedPart, time: f64| {
+            time / self.total.max(1) as f64 / if part.kind.holds_thread() { overlap } else { 1.0 }
         };
-        let mut shares: Vec<_> = self.named.iter().map(|(part, &time)| (part, share(part, time))).collect();
+        let mut shares: Vec<_> = times().map(|(part, time)| (part, share(part, time))).collect();
         shares.sort_by(|a, b| b.1.total_cmp(&a.1));
         shares
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::follower::{Follower, Measure};
+    use super::super::parts::Places;
+    use super::*;
+    use crate::analysis::stack_table::StackId;
+    use crate::dotnet::request_events::RequestEvent;
+
+    const PERIOD: u64 = 5;
+
+    /// The split of a request of length 100, whose first thread waits for 97 of that and is sampled twice.
+    fn split(has_busy_helper: bool) -> Vec<(PartKind, f64)> {
+        let at = |thread, time| Origin { process: 0, thread, time };
+        let mut follower = Follower::default();
+        let places = &mut Places::default();
+        let stack = StackId::EMPTY;
+        follower.step(at(0, 0), RequestEvent::Following(true), stack, places);
+        follower.start(at(0, 0), Request { id: "a".into(), ..Request::default() });
+        if has_busy_helper {
+            follower.step(at(0, 0), RequestEvent::TaskCreated { task: 1, is_server_loop: false }, stack, places);
+            follower.step(at(1, 0), RequestEvent::TaskResumed(1), stack, places);
+            for _ in 0..100 / PERIOD {
+                follower.charge_thread(1, PartKind::Cpu, stack, Measure::Sample { period: PERIOD }, places);
+            }
+        }
+        follower.charge_thread(0, PartKind::Cpu, stack, Measure::Sample { period: PERIOD }, places);
+        follower.charge_thread(0, PartKind::Blocked, stack, Measure::Wait { span: 1..98, count: 1 }, places);
+        follower.charge_thread(0, PartKind::Cpu, stack, Measure::Sample { period: PERIOD }, places);
+
+        let mut unnamed = Followed::default();
+        unnamed.add(&follower.finish(at(0, 100), "a").unwrap(), 100);
+        let mut followed = Followed::default();
+        followed.merge(unnamed, &|_| None);
+        followed.shares().into_iter().map(|(part, share)| (part.kind, (1000.0 * share).round() / 10.0)).collect()
+    }
+
+    #[test]
+    fn coarse_samples_take_nothing_from_a_timed_wait() {
+        assert_eq!(split(false), [(PartKind::Blocked, 97.0), (PartKind::Cpu, 3.0)]);
+    }
+
+    #[test]
+    fn threads_that_work_at_once_share_the_time() {
+        assert_eq!(split(true), [(PartKind::Cpu, 51.5), (PartKind::Blocked, 48.5)]);
     }
 }
