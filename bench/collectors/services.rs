@@ -30,9 +30,13 @@ impl Service {
 
     /// Requests a second, and their 99th percentile in milliseconds.
     fn measure(&self) -> [f64; 2] {
+        self.measure_for(MEASURED)
+    }
+
+    fn measure_for(&self, seconds: f64) -> [f64; 2] {
         let before = counters(&self.latencies);
         let start = Instant::now();
-        sleep(MEASURED);
+        sleep(seconds);
         let replies: Vec<f64> =
             counters(&self.latencies).iter().zip(before).map(|(after, before)| after - before).collect();
         let total: f64 = replies.iter().sum();
@@ -86,10 +90,9 @@ fn measure_losses(offers: u32) {
             assert_eq!(tool.wait(), 0);
             figures
         };
-        let collectors: [(&str, &dyn Fn() -> [f64; 2]); 4] = [
+        let collectors: [(&str, &dyn Fn() -> [f64; 2]); 3] = [
             ("ucollect", &|| under_ucollect(&[])),
             ("ucollect, always on", &|| under_ucollect(&super::always_on::OPTIONS)),
-            ("ucollect, requests", &|| under_ucollect(&["--profile", "requests"])),
             ("dotnet-trace collect", &under_dotnet_trace),
         ];
         warm_up_services();
@@ -113,6 +116,40 @@ fn measure_losses(offers: u32) {
         for ((name, _), ratios) in collectors.iter().zip(&ratios) {
             let [rate, p99] = spreads(ratios);
             println!("| {name} / unobserved | {rate} | {p99} |");
+        }
+    });
+}
+
+/// Single turns vary by more than this profile may cost, so it takes many short ones.
+#[test]
+fn what_the_requests_profile_costs() {
+    isolated_alone(|| {
+        println!("\n| Requests a second | throughput with --profile requests / unobserved |\n|---|---|");
+        for offers in [6000, 3000, 300] {
+            let service = Service::start(offers, 8, 0);
+            let options = ["-p", &service.server.pid().to_string(), "--profile", "requests"];
+            let rate = || service.measure_for(1.0)[0];
+            let observed_rate = |warm_up: f64| {
+                let recording = record(&ucollect_path(), &options);
+                sleep(warm_up);
+                let observed = rate();
+                stop(recording);
+                observed
+            };
+            // The code that writes events has to leave its first tier too.
+            observed_rate(8.0);
+
+            let mut unobserved = vec![rate()];
+            let mut ratios = Vec::new();
+            for turn in 0..8 * rounds() {
+                let observed = observed_rate(WARM_UP);
+                unobserved.push(rate());
+                ratios.push(observed / unobserved[turn].midpoint(unobserved[turn + 1]));
+            }
+            let turns = ratios.len() as f64;
+            let mean = ratios.iter().sum::<f64>() / turns;
+            let variance = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum::<f64>() / (turns - 1.0);
+            println!("| {:.0} | {mean:.3} ± {:.3} |", Spread::of(unobserved), (variance / turns).sqrt());
         }
     });
 }

@@ -14,6 +14,8 @@ const JIT_KEYWORD: u64 = 0x10;
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Selection {
     pub cpu_sampling: bool,
+    /// The samples serve only to split the time of requests, so fewer will do.
+    pub needs_few_samples: bool,
     /// Waits must be recorded.
     pub thread_time: bool,
     /// Waits are recorded where the sampler can.
@@ -64,8 +66,10 @@ impl Selection {
         let has_brief_jit_events = |it: &Provider| {
             it.name == CLR_PROVIDER && it.keywords & JIT_KEYWORD != 0 && it.level == Level::INFORMATIONAL
         };
+        let names_cpu_sampling = profiles.contains(&Profile::CpuSampling);
         Ok(Selection {
-            cpu_sampling: follows_requests || profiles.contains(&Profile::CpuSampling),
+            cpu_sampling: follows_requests || names_cpu_sampling,
+            needs_few_samples: follows_requests && !names_cpu_sampling,
             thread_time: profiles.contains(&Profile::ThreadTime),
             prefers_waits: follows_requests,
             follows_requests,

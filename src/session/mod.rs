@@ -22,7 +22,7 @@ mod shedding;
 pub use attachment::Attachment;
 pub use destination::OutputPlan;
 pub use observer::Observer;
-pub use options::{DEFAULT_FREQUENCY, RecordingOptions};
+pub use options::{RecordingOptions, default_frequency};
 pub use recording::{EndReason, Summary, record};
 pub use replay::{make_fixture, replay};
 

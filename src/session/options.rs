@@ -14,7 +14,10 @@ use crate::source::sampler::SamplerKind;
 use crate::source::tracepoints::Tracepoint;
 use crate::source::tracker::Targets;
 
-pub const DEFAULT_FREQUENCY: u32 = 999;
+/// Samples for each CPU second, unless the user says how many.
+pub fn default_frequency(selection: &Selection) -> u32 {
+    if selection.needs_few_samples { 199 } else { 999 }
+}
 
 /// The command line of a recording, checked and resolved.
 pub struct RecordingOptions {
@@ -50,11 +53,11 @@ impl RecordingOptions {
     pub fn new(targets: Targets, selection: Selection, output: OutputPlan) -> RecordingOptions {
         RecordingOptions {
             targets,
+            frequency: default_frequency(&selection),
             selection,
             tracepoints: Vec::new(),
             sampler: SamplerKind::Auto,
             transport: Transport::Auto,
-            frequency: DEFAULT_FREQUENCY,
             buffer_bytes: None,
             runtime_buffer_bytes: None,
             rundown: Rundown::Auto,

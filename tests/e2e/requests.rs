@@ -117,3 +117,18 @@ fn a_busy_service_has_every_request_counted_and_no_finding() {
         );
     });
 }
+
+#[test]
+fn requests_alone_take_fewer_samples_unless_more_are_asked_for() {
+    isolated(|| {
+        let site = Storefront::start(10);
+        let frequency = |file: &str, options: &[&str]| {
+            record(file, site.process.pid(), options, || site.get("quotes/[1-9]"));
+            let cpu = report_json(&[file, "cpu"]);
+            number(&cpu["samples"]) / number(&cpu["sampled_seconds"])
+        };
+        assert_within("alone", frequency("a.nettrace", &["--profile", "requests"]), 195.0..203.0);
+        assert_within("beside", frequency("b.nettrace", &["--profile", "requests,cpu-sampling"]), 980.0..1020.0);
+        assert_within("given", frequency("c.nettrace", &["--profile", "requests", "--frequency", "500"]), 490.0..510.0);
+    });
+}

@@ -15,7 +15,7 @@ use super::values::{buffer_size, frequency, max_size, period};
 use crate::cli::pids::{PidList, pid_list};
 use crate::cli::{UsageError, units};
 use crate::dotnet::Selection;
-use crate::session::{DEFAULT_FREQUENCY, OutputPlan, RecordingOptions};
+use crate::session::{OutputPlan, RecordingOptions, default_frequency};
 use crate::source::runtime::{Rundown, Transport};
 use crate::source::sampler::SamplerKind;
 use crate::source::tracepoints::{ResolveError, Tracepoints};
@@ -67,9 +67,9 @@ pub struct RecordArgs {
     /// How often the counters report, down to 100ms [default: 1s]
     #[arg(long, value_name = "T", value_parser = period, requires = "counters", help_heading = DATA)]
     counter_interval: Option<Duration>,
-    /// Samples for each CPU second
-    #[arg(long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY, value_parser = frequency, help_heading = DATA)]
-    frequency: u32,
+    /// Samples for each CPU second [default: 999, or 199 for the requests profile without cpu-sampling]
+    #[arg(long, value_name = "HZ", value_parser = frequency, help_heading = DATA)]
+    frequency: Option<u32>,
 
     /// The file to write [default: HOST_yyyyMMdd_HHmmss.nettrace]
     #[arg(short, long, value_name = "FILE", help_heading = FILE)]
@@ -179,11 +179,11 @@ impl RecordArgs {
         let options = std::env::args_os().skip(1).take_while(|word| word != "--");
         Ok(RecordingOptions {
             targets: Targets { all: self.all, pids, names, cgroup, ancestor: None },
+            frequency: self.frequency.unwrap_or(default_frequency(&selection)),
             selection,
             tracepoints,
             sampler: self.sampler,
             transport: self.transport,
-            frequency: self.frequency,
             buffer_bytes: self.buffer_size,
             runtime_buffer_bytes: self.runtime_buffer,
             rundown: self.rundown,

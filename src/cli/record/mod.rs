@@ -70,8 +70,10 @@ fn warn_of_frequency(options: &RecordingOptions, observer: &mut dyn Observer) {
         ));
     }
     if options.output.is_some() && !(950..=1050).contains(&options.frequency) {
-        observer
-            .warn("PerfView's times assume about 1000 samples a second; its shares, and `ucollect report`, stay right");
+        observer.warn(&format!(
+            "PerfView's times assume about 1000 samples a second, not {}; its shares, and `ucollect report`, stay right",
+            options.frequency
+        ));
     }
 }
 

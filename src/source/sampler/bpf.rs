@@ -24,7 +24,7 @@ const LASTING_WAIT: Duration = Duration::from_millis(10);
 const MAX_SLEEPER_BYTES: usize = 2 << 20;
 /// Short waits for each CPU in 100 ms.
 const WAIT_BUDGET: u32 = 150;
-const SMALL_WAIT_BUDGET: u32 = 25;
+const SMALL_WAIT_BUDGET: u32 = 10;
 
 /// The BPF programs, with a ring and a clock for each CPU.
 pub struct BpfSampler {
