@@ -10,11 +10,19 @@ pub enum StackEnd {
     DepthLimit,
     /// It reached the root, but by a frame pointer that may have led past some frames.
     MaySkip,
+    /// The kernel was replacing the thread's registers, for a signal handler or after one.
+    SignalSwitch,
 }
 
 impl StackEnd {
-    pub const ALL: [StackEnd; 5] =
-        [StackEnd::Root, StackEnd::BytesRanOut, StackEnd::NoRule, StackEnd::DepthLimit, StackEnd::MaySkip];
+    pub const ALL: [StackEnd; 6] = [
+        StackEnd::Root,
+        StackEnd::BytesRanOut,
+        StackEnd::NoRule,
+        StackEnd::DepthLimit,
+        StackEnd::MaySkip,
+        StackEnd::SignalSwitch,
+    ];
 
     /// The name of its count in a trace.
     pub fn key(self) -> &'static str {
@@ -24,6 +32,7 @@ impl StackEnd {
             StackEnd::NoRule => "stacks.cut.no_rule",
             StackEnd::DepthLimit => "stacks.cut.depth_limit",
             StackEnd::MaySkip => "stacks.may_skip",
+            StackEnd::SignalSwitch => "stacks.cut.signal_switch",
         }
     }
 
@@ -35,6 +44,7 @@ impl StackEnd {
             StackEnd::NoRule => Some("[stack cut: no unwind rule]"),
             StackEnd::DepthLimit => Some("[stack cut: too deep]"),
             StackEnd::MaySkip => Some("[frames may be missing]"),
+            StackEnd::SignalSwitch => Some("[stack cut: entering or leaving a signal handler]"),
         }
     }
 }

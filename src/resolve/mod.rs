@@ -7,6 +7,7 @@ mod code_cache;
 mod generated;
 mod jit_unwinds;
 mod kernel;
+mod kernel_role;
 mod memory_names;
 mod name_files;
 mod naming;

@@ -99,11 +99,11 @@ impl RowMaker<'_> {
             UserStack::Walked { addresses, is_cut } => self.walked_stack(addresses, *is_cut, leaf)?,
             UserStack::Copied { registers, bytes } => {
                 self.thread.mirror.doubt();
-                self.unwind(**registers, &StackCopy { start: registers.sp(), bytes })?
+                self.unwind(**registers, &StackCopy { start: registers.sp(), bytes }, kernel)?
             }
             UserStack::Mirrored(registers) => {
                 let mirror = std::mem::take(&mut self.thread.mirror);
-                let stack = self.unwind(*registers, &mirror);
+                let stack = self.unwind(*registers, &mirror, kernel);
                 self.thread.mirror = mirror;
                 stack?
             }
@@ -123,7 +123,12 @@ impl RowMaker<'_> {
         }
     }
 
-    fn unwind(&mut self, registers: Registers, bytes: &impl StackBytes) -> Result<Stack, Pending> {
+    fn unwind(&mut self, registers: Registers, bytes: &impl StackBytes, kernel: &[u64]) -> Result<Stack, Pending> {
+        if self.cache.kernel.is_switching_registers(kernel, bytes, registers.sp()) {
+            // The mirror moves on without a walk, so the next walk can reuse nothing.
+            self.thread.walk.forget();
+            return Ok(Stack { leaf: self.namer().root(StackEnd::SignalSwitch), end: StackEnd::SignalSwitch });
+        }
         let RowMaker { now, may_wait, .. } = *self;
         let Thread { walk, nodes, nodes_generation, .. } = self.thread;
         if *nodes_generation != self.process.sites.generation() {

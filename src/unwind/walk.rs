@@ -2,7 +2,7 @@
 
 use super::caller::{Cursor, Slots, may_hide_a_caller};
 use super::rules::{Position, Rule, Step};
-use crate::model::{Registers, StackEnd, arch};
+use crate::model::{Register, Registers, StackEnd, arch};
 
 /// TraceEvent reads 8,190 frames at most, and kernel and inlined frames come on top of these.
 pub const MAX_FRAMES: usize = 7000;
@@ -115,7 +115,7 @@ impl Walk {
     ) -> Option<Outcome> {
         self.drop_outdated(stack);
         self.fresh.clear();
-        let mut cursor = Cursor::new(registers);
+        let mut cursor = Cursor::new(within_signal_trampoline(registers, code));
         let mut candidates = self.reusable;
         let mut doubtful_frames = 0_u8;
         let mut may_skip = false;
@@ -150,6 +150,10 @@ impl Walk {
             doubtful_frames = if step.is_guess { CHECKS_AFTER_GUESS } else { doubtful_frames.saturating_sub(1) };
             let stepped = step_to_caller(&mut cursor, &step.rule, stack, code, &mut may_skip);
             frame.slots = stepped.unwrap_or(None);
+            // A signal handler returns to the start of a trampoline, so the byte before is another function's.
+            if cursor.position == Position::Interrupted {
+                frame.site.position = Position::Interrupted;
+            }
             self.fresh.push(frame);
             match stepped {
                 // A guessed frame pointer that leads off the stack was no frame pointer.
@@ -197,6 +201,17 @@ impl Walk {
         self.reusable = known + self.frames[known..].iter().take_while(|frame| frame.slots.is_some()).count();
         Outcome { end, reused }
     }
+}
+
+/// A trampoline ends in its system call, so while that runs the instruction pointer is in whatever code comes next.
+#[inline]
+fn within_signal_trampoline(mut registers: Registers, code: &mut impl RuleSource) -> Registers {
+    let Some(address) = arch::possible_signal_return_call(&registers.0) else { return registers };
+    let step = code.step(Site { address, position: Position::Interrupted });
+    if matches!(step, Ok(Step { rule: Rule::Complex(rule), .. }) if rule.is_signal_frame()) {
+        registers.set(Register::IP, address);
+    }
+    registers
 }
 
 /// Moves `cursor` by a rule of any kind. Sets `may_skip` if that may have been past the caller.

@@ -59,6 +59,45 @@ fn stacks_are_exact_with_glibc() {
     });
 }
 
+fn is_call_or_handler(stack: &Stack) -> bool {
+    let in_user = Vec::from_iter(stack.iter().filter_map(|frame| frame.split_once('!')).filter(|it| it.0 != "vmlinux"));
+    let from_call = Vec::from_iter(in_user.iter().map(|it| it.1).skip_while(|&name| name != "syscall"));
+    match from_call[..] {
+        [] => !stack.through(&["!on_signal"]),
+        [_] => true,
+        // In a C library without its symbols, the trampoline has no name.
+        [_, trampoline] | [_, trampoline, "on_signal"] => {
+            ["__restore_rt", "__kernel_rt_sigreturn", "?"].contains(&trampoline)
+        }
+        _ => false,
+    }
+}
+
+/// For samples of `signals.c`.
+#[track_caller]
+pub fn assert_signals_give_no_false_caller(samples: &Events) {
+    let graph = CallGraph::new(&[], &["main > sends ... on_signal"], &[]);
+    graph.assert_no_wrong_frame(samples);
+    let (cut, whole) = (samples.filter(|it| is_cut(&it.stack)), samples.filter(|it| !is_cut(&it.stack)));
+    whole.assert_share(&["!_start", "!main"], 100.0..);
+    whole.assert_percent("with a trampoline and the handler at most above the call", is_call_or_handler, 100.0..);
+    whole.assert_share(&["!sends", "!syscall", "!on_signal"], 1.0..);
+    cut.assert_share(&["entering or leaving a signal handler", "vmlinux!"], 100.0..);
+    samples.assert_percent("cut", is_cut, ..25.0);
+}
+
+#[test]
+fn a_sample_in_the_switch_to_or_from_a_signal_handler_has_no_false_caller() {
+    isolated(|| {
+        // musl's trampoline has no unwind table, and no padding after it.
+        for (compiler, sampler) in [("gcc", "bpf"), ("musl-gcc", "perf")] {
+            let workload = Process::ready(cmd![Native::new("signals.c", &[compiler, "-O2"]).build()]);
+            let trace = record(&workload, &["--sampler", sampler, "--frequency", "10000", "--force"], 2.0);
+            assert_signals_give_no_false_caller(&trace.samples(workload.pid()));
+        }
+    });
+}
+
 #[test]
 fn a_plt_entry_has_a_name_and_a_caller() {
     isolated(|| {

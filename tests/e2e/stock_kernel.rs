@@ -23,6 +23,7 @@ impl Kernel {
 
     fn lay_out_programs(&self) {
         self.compile("exact.c", "exact", &[]);
+        self.compile("signals.c", "signals", &[]);
         self.compile("ping_pong.c", "ping_pong", &[]);
         self.compile("exact_interop.c", "libinterop.so", &["-shared", "-fPIC"]);
         symlink(project_path("tests/guest/stock-job.sh"), "job.sh").unwrap();
@@ -49,11 +50,13 @@ fn the_main_job_runs_and_check_is_right() {
         run(cmd![project_path("scripts/stock-guest"), kernel.0, ".", "sh", "job.sh"]).success();
 
         assert_check_is_right(&kernel);
-        let traces = Trace::read_all(&["bpf", "perf", "waits", "managed"].map(|name| format!("out/{name}.nettrace")));
+        let recordings = ["bpf", "perf", "waits", "managed", "signals"];
+        let traces = Trace::read_all(&recordings.map(|name| format!("out/{name}.nettrace")));
         assert_bpf_stacks(&traces[0].samples(pid("bpf")));
         assert_perf_stacks(&traces[1].samples(pid("perf")));
         assert_waits_and_tracepoints(&traces[2]);
         assert_managed_stacks_and_events(&traces[3]);
+        exact_native::assert_signals_give_no_false_caller(&traces[4].samples(pid("signals")));
         if kernel.is_arm64() {
             assert_a_real_program_is_whole_and_named(&Trace::read("out/azmcp.nettrace"));
             assert_both_binaries_read_alike("out/managed.nettrace");

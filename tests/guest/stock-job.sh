@@ -45,6 +45,10 @@ record bpf 6 --sampler bpf --frequency 499
 record perf 3 --sampler perf --frequency 99
 kill "$workload"
 
+start ./signals
+record signals 3 --frequency 499
+kill "$workload"
+
 start ./ping_pong 5000000
 record waits 2 --profile thread-time --perf-events syscalls:sys_enter_clock_nanosleep
 kill "$workload"

@@ -140,5 +140,6 @@ fn cut_reason(end: StackEnd) -> Option<&'static str> {
         StackEnd::NoRule => Some("at code with no unwind rule"),
         StackEnd::DepthLimit => Some("at the depth limit"),
         StackEnd::MaySkip => Some("where a frame pointer may have led past some frames"),
+        StackEnd::SignalSwitch => Some("while the kernel entered or left a signal handler"),
     }
 }

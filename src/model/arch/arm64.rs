@@ -53,6 +53,13 @@ pub fn code_address(return_address: u64) -> u64 {
     return_address & ((1 << 48) - 1)
 }
 
+/// The address of the instruction that made the system call, if the thread may be in `rt_sigreturn`.
+#[inline]
+pub fn possible_signal_return_call(registers: &[u64; REGISTER_COUNT]) -> Option<u64> {
+    const RT_SIGRETURN: u64 = 139;
+    (registers[8] == RT_SIGRETURN).then(|| registers[usize::from(IP.0)].wrapping_sub(4))
+}
+
 /// Every managed method that makes calls has one.
 pub fn managed_method_has_frame_pointer(_first_byte: u8) -> bool {
     true

@@ -39,6 +39,14 @@ pub fn code_address(return_address: u64) -> u64 {
     return_address
 }
 
+/// The address of the instruction that made the system call, if the thread may be in `rt_sigreturn`.
+#[inline]
+pub fn possible_signal_return_call(registers: &[u64; REGISTER_COUNT]) -> Option<u64> {
+    // While any system call runs, rax holds -ENOSYS in place of its number.
+    const NO_RESULT_YET: u64 = 38_u64.wrapping_neg();
+    (registers[0] == NO_RESULT_YET).then(|| registers[usize::from(IP.0)].wrapping_sub(2))
+}
+
 /// For a managed method that makes calls, by the first byte of its code.
 pub fn managed_method_has_frame_pointer(first_byte: u8) -> bool {
     const PUSH_RBP: u8 = 0x55;

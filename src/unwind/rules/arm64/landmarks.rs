@@ -10,15 +10,11 @@ const SIGNAL_RETURN: [u32; 2] = [0xd280_1168, 0xd400_0001];
 /// `ldp x1, x0, [sp], 16; blr x1`.
 const MUSL_THREAD_START: [u32; 2] = [0xa8c1_03e1, 0xd63f_0020];
 
+/// Whether `address` is at either instruction of the trampoline.
 pub fn is_signal_return(memory: &dyn Memory, address: u64) -> bool {
-    let mut around = [[0; 4]; 4];
-    memory.read(address.wrapping_sub(8), around.as_flattened_mut());
-    let around = around.map(u32::from_le_bytes);
-    // While the system call runs, the address is the one after it. That counts unless a function may start there.
-    const NOP: u32 = 0xd503_201f;
-    around[2..] == SIGNAL_RETURN
-        || around[1..3] == SIGNAL_RETURN
-        || (around[..2] == SIGNAL_RETURN && [NOP, 0].contains(&around[2]))
+    let mut around = [[0; 4]; 3];
+    memory.read(address.wrapping_sub(4), around.as_flattened_mut());
+    around.map(u32::from_le_bytes).windows(2).any(|pair| pair == SIGNAL_RETURN)
 }
 
 /// The frame that the kernel builds for a signal handler: a `siginfo_t` at the stack pointer, and a `ucontext_t`.

@@ -128,7 +128,7 @@ fn landmarks_calls_and_plt_entries_are_known_by_their_bytes() {
     let found = |test: fn(&dyn crate::model::Memory, u64) -> bool| {
         Vec::from_iter((0..10).filter(|index| test(&&*code, 4 * index)))
     };
-    assert_eq!(found(is_signal_return), [2, 3, 4]);
+    assert_eq!(found(is_signal_return), [2, 3]);
     assert_eq!(found(is_musl_thread_start), [7]);
     assert_eq!(found(follows_call), [7, 8]);
 
