@@ -118,7 +118,6 @@ impl<'a> Recording<'a> {
         let signals = StopSignals::catch()?;
         let fire_signal = plan.triggers.as_ref().map(|_| FireSignal::catch()).transpose()?;
         let descriptor_limit = own_process::raise_limits();
-        own_process::raise_priority();
         own_process::tune_allocator();
         let cpus = perf::online_cpus().context("cannot list the CPUs")?;
         check_descriptors(&plan, cpus.len(), descriptor_limit)?;

@@ -132,11 +132,28 @@ fn the_command_starts_as_it_would_without_ucollect() {
         ];
         let odd =
             "ulimit -Sn 200; umask 027; exec 7</dev/null; via='env --ignore-signal=PIPE,HUP,CHLD --block-signal=USR2'";
-        for (setup, probe) in [("via=", probes[0]), (odd, probes[0]), (odd, probes[1]), ("via=", probes[2])] {
+        let cases =
+            [("via=", probes[0]), (odd, probes[0]), (odd, probes[1]), ("via=", probes[2]), ("via='nice -n 3'", "nice")];
+        for (setup, probe) in cases {
             let recorder = format!("{} -o {OUTPUT} --force --", ucollect_path().display());
             let [plain, recorded] = ["", &recorder].map(|prefix| sh(&format!("{setup}; $via {prefix} {probe} | sort")));
             assert!(!plain.is_empty());
             assert_eq!(recorded, plain);
+        }
+    });
+}
+
+/// On an overloaded host, a thread that was left behind holds up the others, or the summary.
+#[test]
+fn every_thread_of_the_recorder_runs_before_the_commands() {
+    isolated(|| {
+        let recording = Recording::start(["--", "sleep", "60"]);
+        let threads = procfs::process::Process::new(recording.pid() as i32).unwrap().tasks().unwrap();
+        let stats = Vec::from_iter(threads.filter_map(|thread| thread.ok()?.stat().ok()));
+        let raised = (sh("nice").trim().parse::<i64>().unwrap() - 20).max(-20);
+        assert!(stats.iter().any(|stat| stat.comm == "ucollect-print"));
+        for stat in stats {
+            assert_eq!(stat.nice, raised, "{}", stat.comm);
         }
     });
 }
