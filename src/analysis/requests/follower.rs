@@ -48,8 +48,7 @@ pub struct Open {
     /// The part of that in waits which were timed one by one.
     pub timed_waits: u64,
     threads: u32,
-    threads_changed: u64,
-    /// When it last got its first thread or lost its last, or was charged for waiting.
+    /// When it last got or lost a thread, or was charged for waiting.
     changed: u64,
     /// Those that have not ended, oldest first.
     tasks: Vec<(u32, Place)>,
@@ -89,19 +88,15 @@ impl Open {
         self.changed = time;
     }
 
-    fn lose_thread(&mut self, time: u64) {
-        if self.threads == 1 {
-            self.running += time.saturating_sub(self.changed);
-            self.changed = time;
-        }
-        self.set_threads(self.threads.saturating_sub(1), time);
-    }
-
+    /// Adds up the time with its old number of threads. Time with none must have been charged by `wake`.
     fn set_threads(&mut self, threads: u32, time: u64) {
-        let elapsed = time.saturating_sub(self.threads_changed);
+        let elapsed = time.saturating_sub(self.changed);
+        if self.threads > 0 {
+            self.running = self.running.saturating_add(elapsed);
+        }
         self.thread_time = self.thread_time.saturating_add(elapsed.saturating_mul(self.threads.into()));
         self.threads = threads;
-        self.threads_changed = time;
+        self.changed = time;
     }
 }
 
@@ -169,7 +164,6 @@ impl Follower {
             thread_time: 0,
             timed_waits: 0,
             threads: 0,
-            threads_changed: origin.time,
             changed: origin.time,
             tasks: Vec::new(),
             calls: Vec::new(),
@@ -195,7 +189,6 @@ impl Follower {
         let number = self.numbers.remove(id)?;
         let mut open = self.remove(number)?;
         open.wake(origin.time, Place::default(), None);
-        open.running += origin.time.saturating_sub(open.changed);
         open.set_threads(0, origin.time);
         Some(open)
     }
@@ -316,7 +309,7 @@ impl Follower {
         }
         thread.since = origin.time;
         if let Some(open) = old.and_then(|owner| self.open.get_mut(&owner.request)) {
-            open.lose_thread(origin.time);
+            open.set_threads(open.threads.saturating_sub(1), origin.time);
         }
         if let Some(owner) = new
             && let Some(open) = self.open.get_mut(&owner.request)
