@@ -11,6 +11,9 @@ const BUCKET_MS: f64 = 0.01;
 const WARM_UP: f64 = 2.0;
 const MEASURED: f64 = 3.0;
 
+/// Requests a second, and their 99th percentile in milliseconds.
+type Figures = [f64; 2];
+
 /// `Service.cs`, and the client that keeps it busy.
 struct Service {
     server: Process,
@@ -28,12 +31,7 @@ impl Service {
         Service { server, _client: Process::ready(client), latencies }
     }
 
-    /// Requests a second, and their 99th percentile in milliseconds.
-    fn measure(&self) -> [f64; 2] {
-        self.measure_for(MEASURED)
-    }
-
-    fn measure_for(&self, seconds: f64) -> [f64; 2] {
+    fn measure(&self, seconds: f64) -> Figures {
         let before = counters(&self.latencies);
         let start = Instant::now();
         sleep(seconds);
@@ -46,6 +44,36 @@ impl Service {
             faster >= 0.99 * total
         });
         [total / start.elapsed().as_secs_f64(), BUCKET_MS * p99.unwrap() as f64]
+    }
+
+    fn under_ucollect(&self, options: &[&str], warm_up: f64, seconds: f64) -> Figures {
+        let recording = record(&ucollect_path(), &[&["-p", &self.server.pid().to_string()], options].concat());
+        sleep(warm_up);
+        let figures = self.measure(seconds);
+        stop(recording);
+        figures
+    }
+
+    /// Returns the unobserved figures, and each collector's as ratios. The machine's speed drifts, so a turn is compared
+    /// with the unobserved `seconds` on either side of it.
+    fn take_turns<const N: usize>(
+        &self,
+        rounds: usize,
+        seconds: f64,
+        collectors: [&dyn Fn() -> Figures; N],
+    ) -> (Vec<Figures>, [Vec<Figures>; N]) {
+        let mut unobserved = vec![self.measure(seconds)];
+        let mut ratios = collectors.map(|_| Vec::new());
+        for _ in 0..rounds {
+            for (observe, ratios) in collectors.iter().zip(&mut ratios) {
+                let before = unobserved[unobserved.len() - 1];
+                let observed = observe();
+                let after = self.measure(seconds);
+                ratios.push([0, 1].map(|column| observed[column] / before[column].midpoint(after[column])));
+                unobserved.push(after);
+            }
+        }
+        (unobserved, ratios)
     }
 }
 
@@ -72,13 +100,7 @@ fn measure_losses(offers: u32) {
     isolated_alone(|| {
         let service = Service::start(offers, 8, 0);
         let pid = service.server.pid().to_string();
-        let under_ucollect = |options: &[&str]| {
-            let recording = record(&ucollect_path(), &[&["-p", &pid], options].concat());
-            sleep(WARM_UP);
-            let figures = service.measure();
-            stop(recording);
-            figures
-        };
+        let under_ucollect = |options: &[&str]| service.under_ucollect(options, WARM_UP, MEASURED);
         let under_dotnet_trace = || {
             let _ = fs::remove_file("out");
             let tool = cache().join("diagnostics/dotnet-trace.dll");
@@ -86,30 +108,19 @@ fn measure_losses(offers: u32) {
             let mut tool = Process::spawn(command.args(["--duration", "00:00:00:06"]));
             wait_until("dotnet-trace records", || Path::new("out").exists());
             sleep(WARM_UP);
-            let figures = service.measure();
+            let figures = service.measure(MEASURED);
             assert_eq!(tool.wait(), 0);
             figures
         };
-        let collectors: [(&str, &dyn Fn() -> [f64; 2]); 3] = [
+        let collectors: [(&str, &dyn Fn() -> Figures); 3] = [
             ("ucollect", &|| under_ucollect(&[])),
             ("ucollect, always on", &|| under_ucollect(&super::always_on::OPTIONS)),
             ("dotnet-trace collect", &under_dotnet_trace),
         ];
         warm_up_services();
 
-        // The machine's speed drifts, so each turn is compared with the unobserved ones on either side of it.
-        let mut unobserved = vec![service.measure()];
-        let mut ratios = collectors.map(|_| Vec::new());
-        for _ in 0..rounds() {
-            for ((_, measure), ratios) in collectors.iter().zip(&mut ratios) {
-                let before = unobserved[unobserved.len() - 1];
-                let observed = measure();
-                let after = service.measure();
-                ratios.push([0, 1].map(|column| observed[column] / before[column].midpoint(after[column])));
-                unobserved.push(after);
-            }
-        }
-        let spreads = |rows: &[[f64; 2]]| [0, 1].map(|column| Spread::of(rows.iter().map(|row| row[column])));
+        let (unobserved, ratios) = service.take_turns(rounds(), MEASURED, collectors.map(|(_, measure)| measure));
+        let spreads = |rows: &[Figures]| [0, 1].map(|column| Spread::of(rows.iter().map(|row| row[column])));
         let [rate, p99] = spreads(&unobserved);
         println!("\n| A saturated ASP.NET service | requests a second | p99, ms |\n|---|---|---|");
         println!("| unobserved | {rate:.0} | {p99} |");
@@ -127,25 +138,12 @@ fn what_the_requests_profile_costs() {
         println!("\n| Requests a second | throughput with --profile requests / unobserved |\n|---|---|");
         for offers in [6000, 3000, 300] {
             let service = Service::start(offers, 8, 0);
-            let options = ["-p", &service.server.pid().to_string(), "--profile", "requests"];
-            let rate = || service.measure_for(1.0)[0];
-            let observed_rate = |warm_up: f64| {
-                let recording = record(&ucollect_path(), &options);
-                sleep(warm_up);
-                let observed = rate();
-                stop(recording);
-                observed
-            };
+            let observe = |warm_up: f64| service.under_ucollect(&["--profile", "requests"], warm_up, 1.0);
             // The code that writes events has to leave its first tier too.
-            observed_rate(8.0);
+            observe(8.0);
 
-            let mut unobserved = vec![rate()];
-            let mut ratios = Vec::new();
-            for turn in 0..8 * rounds() {
-                let observed = observed_rate(WARM_UP);
-                unobserved.push(rate());
-                ratios.push(observed / unobserved[turn].midpoint(unobserved[turn + 1]));
-            }
+            let (unobserved, [ratios]) = service.take_turns(8 * rounds(), 1.0, [&|| observe(WARM_UP)]);
+            let [unobserved, ratios] = [unobserved, ratios].map(|rows| Vec::from_iter(rows.iter().map(|row| row[0])));
             let turns = ratios.len() as f64;
             let mean = ratios.iter().sum::<f64>() / turns;
             let variance = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum::<f64>() / (turns - 1.0);
