@@ -67,6 +67,10 @@ impl CallGraph {
     #[track_caller]
     pub fn assert_exact(&self, samples: &Events) {
         self.assert_no_wrong_frame(samples);
+        // These are cut on purpose, and emulation makes them many.
+        let in_signal_switch = ["entering or leaving a signal handler"];
+        samples.assert_share(&in_signal_switch, ..2.0);
+        let samples = samples.filter(|sample| !sample.stack.through(&in_signal_switch));
         samples.assert_percent("whole", |stack| !is_cut(stack) && !self.own_frames(stack).is_empty(), 99.5..);
         for chain in &self.chains {
             let has_chain = |stack| {
