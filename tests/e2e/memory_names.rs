@@ -59,8 +59,10 @@ fn code_that_is_replaced_with_no_event_never_gets_its_successors_name() {
         let calls = ["Main > CallsApple > Apple", "Main > CallsPear > Pear"];
         let graph = CallGraph::new(&["Turnover.", "Fruit.", "dynamicClass."], &calls, &[]);
         for kind in ["dynamic", "assembly"] {
-            let workload = Process::ready(managed("Turnover", 10).command([kind]).env("DOTNET_EnableDiagnostics", "0"));
+            let mut workload =
+                Process::ready(managed("Turnover", 10).command([kind]).env("DOTNET_EnableDiagnostics", "0"));
             sh(&format!("touch go-{}", workload.pid()));
+            workload.wait_for("turning");
             let mut recording = Recording::start(args!["-p", workload.pid(), "--force"]);
             workload.run_for(2.0);
             let trace = recording.stop();

@@ -8,11 +8,15 @@ using System.Runtime.InteropServices;
 static class Turnover
 {
     static bool isDynamic;
+    // A heap of dynamic methods is given up once it is empty, and the next one lies elsewhere.
+    static Func<long, long> keepsCodeHeap;
 
     [MethodImpl(MethodImplOptions.NoOptimization)]
     static void Main(string[] arguments)
     {
         isDynamic = arguments[0] == "dynamic";
+        keepsCodeHeap = Make("Kept");
+        keepsCodeHeap(1);
         Console.WriteLine("ready");
         while (!File.Exists($"go-{Environment.ProcessId}")) Thread.Sleep(10);
         for (int round = 0; ; round++)

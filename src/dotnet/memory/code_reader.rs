@@ -6,6 +6,7 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -13,14 +14,17 @@ use super::code::{Code, CodeHeap};
 use super::error::Result;
 use super::handles::{CompiledMethod, Module};
 use super::runtime::Runtime;
+use super::sightings::{Sighting, Sightings};
 use crate::binary::BinaryError;
 use crate::binary::managed::{Image, OpenPdb, Pdb};
 use crate::model::{JitMethod, MethodLines, Timestamp};
 
 /// A process with more code than this has its methods named only as samples touch them.
 const MOST_LISTED_BYTES: u64 = 4 << 20;
-const MAX_FIRST_SIGHTINGS: usize = 1 << 20;
-const MAX_LATER_SIGHTINGS: usize = 1 << 16;
+const MAX_SURVEYED: usize = 1 << 20;
+/// How long, and how closely, code is watched for methods that take turns at an address.
+const WATCH: Duration = Duration::from_millis(50);
+const WATCH_PAUSE: Duration = Duration::from_millis(3);
 /// Of images and of PDBs. Beyond it they are opened again.
 const MAX_OPEN: usize = 64;
 /// A heap is read in parts, so that no cached page grows old.
@@ -40,7 +44,7 @@ pub enum Lookup {
     Method(NamedCode),
     /// The runtime's glue, which has no name.
     Stub,
-    /// A method lies in this range now, but it may have come later.
+    /// A method lies in this range now, but another may have been there then.
     TooNew(Range<u64>),
     Unknown,
 }
@@ -57,11 +61,7 @@ pub struct Listing {
 /// The names in one process's memory.
 pub struct CodeReader {
     runtime: Runtime,
-    /// The start and fingerprint of each method that can be freed, in order, as seen by `first_seen`.
-    first_sightings: Vec<(u64, u64)>,
-    first_seen: Timestamp,
-    /// By start: a fingerprint, and when it was first seen.
-    later_sightings: FxHashMap<u64, (u64, Timestamp)>,
+    sightings: Sightings,
     /// The ReadyToRun images that lie in no file, by their base.
     images: FxHashMap<u64, Option<Image>>,
     pdbs: FxHashMap<Module, Option<Pdb>>,
@@ -77,39 +77,51 @@ impl CodeReader {
     pub fn new(runtime: Runtime) -> CodeReader {
         CodeReader {
             runtime,
-            first_sightings: Vec::new(),
-            first_seen: Timestamp(0),
-            later_sightings: FxHashMap::default(),
+            sightings: Sightings::default(),
             images: FxHashMap::default(),
             pdbs: FxHashMap::default(),
         }
     }
 
-    /// Lists what a process that exits soon could no longer be asked for, and sights the code that can be freed.
-    /// `now` is called often, and gives the time.
-    pub fn survey(&mut self, now: impl Fn() -> Timestamp) -> Listing {
-        let runtime = &self.runtime;
-        let heaps = runtime.with_cached_pages(|| runtime.code_heaps()).unwrap_or_default();
-        let lasting_bytes: u64 =
-            heaps.iter().filter(|heap| !heap.can_be_freed).map(|heap| heap.used.end - heap.used.start).sum();
-        let mut listing = Listing { modules: runtime.with_cached_pages(|| self.modules()), methods: Vec::new() };
-        for heap in heaps.iter().filter(|heap| heap.can_be_freed || lasting_bytes <= MOST_LISTED_BYTES) {
-            for start in heap.used.clone().step_by(PART_BYTES as usize) {
-                if self.first_sightings.len() >= MAX_FIRST_SIGHTINGS {
-                    break;
-                }
-                let part = start..heap.used.end.min(start + PART_BYTES);
-                let found = runtime.with_cached_pages(|| self.methods_in(heap, part));
-                if heap.can_be_freed {
-                    self.first_sightings.extend(found.iter().map(|code| (code.method.start, fingerprint(code))));
-                } else {
-                    listing.methods.extend(found.into_iter().map(|code| code.method));
-                }
-                self.first_seen = now();
-            }
+    /// Lists what a process that exits soon could no longer be asked for. `progress` is called often.
+    pub fn list(&self, progress: impl Fn()) -> Listing {
+        let heaps = self.heaps(|heap| !heap.can_be_freed);
+        let bytes: u64 = heaps.iter().map(|heap| heap.used.end - heap.used.start).sum();
+        let mut listing = Listing { modules: self.runtime.with_cached_pages(|| self.modules()), methods: Vec::new() };
+        if bytes <= MOST_LISTED_BYTES {
+            listing.methods.extend(self.methods_of(&heaps, progress).map(|code| code.method));
         }
-        self.first_sightings.shrink_to_fit();
         listing
+    }
+
+    /// Watches the code that can be freed for a moment, if there is any. `now` is called often, and gives the time.
+    pub fn survey(&mut self, now: impl Fn() -> Timestamp) {
+        let began = now();
+        loop {
+            let heaps = self.heaps(|heap| heap.can_be_freed);
+            let found = self.methods_of(&heaps, || _ = now()).take(MAX_SURVEYED).map(|code| sighting(&code)).collect();
+            self.sightings.survey(found, now());
+            if heaps.is_empty() || now().since(began) >= WATCH {
+                return;
+            }
+            std::thread::sleep(WATCH_PAUSE);
+        }
+    }
+
+    fn heaps(&self, is_wanted: impl FnMut(&CodeHeap) -> bool) -> Vec<CodeHeap> {
+        let heaps = self.runtime.with_cached_pages(|| self.runtime.code_heaps()).unwrap_or_default();
+        heaps.into_iter().filter(is_wanted).collect()
+    }
+
+    fn methods_of(&self, heaps: &[CodeHeap], progress: impl Fn()) -> impl Iterator<Item = NamedCode> {
+        let parts = heaps.iter().flat_map(|heap| {
+            let starts = heap.used.clone().step_by(PART_BYTES as usize);
+            starts.map(move |start| (heap, start..heap.used.end.min(start + PART_BYTES)))
+        });
+        parts.flat_map(move |(heap, part)| {
+            progress();
+            self.runtime.with_cached_pages(|| self.methods_in(heap, part))
+        })
     }
 
     fn modules(&self) -> Vec<(Module, Arc<str>, bool)> {
@@ -149,33 +161,10 @@ impl CodeReader {
     fn look_up_freeable(&mut self, code: &CompiledMethod, time: Timestamp, now: impl FnOnce() -> Timestamp) -> Lookup {
         self.runtime.forget_collectible();
         let Ok(named) = self.name(code) else { return Lookup::Unknown };
-        let sighting = (code.start, fingerprint(&named));
-        let since = if self.first_sightings.binary_search(&sighting).is_ok() {
-            self.first_seen
-        } else {
-            self.sight(sighting, now())
-        };
-        if since <= time {
-            Lookup::Method(named)
-        } else {
-            Lookup::TooNew(code.start..code.start + u64::from(code.size))
+        match self.sightings.see(sighting(&named), now()) {
+            Some(since) if since <= time => Lookup::Method(named),
+            _ => Lookup::TooNew(code.start..code.start + u64::from(code.size)),
         }
-    }
-
-    /// Returns when this method was first seen at its address.
-    fn sight(&mut self, (start, fingerprint): (u64, u64), now: Timestamp) -> Timestamp {
-        // The method that was first there has gone, so one that looks like it later is another.
-        if let Ok(index) = self.first_sightings.binary_search_by_key(&start, |&(start, _)| start) {
-            self.first_sightings[index].1 = 0;
-        }
-        if self.later_sightings.len() >= MAX_LATER_SIGHTINGS {
-            self.later_sightings.clear();
-        }
-        let known = self.later_sightings.entry(start).or_insert((fingerprint, now));
-        if known.0 != fingerprint {
-            *known = (fingerprint, now);
-        }
-        known.1
     }
 
     fn precompiled(&mut self, module: Module, base: u64, address: u64) -> Option<NamedCode> {
@@ -251,6 +240,7 @@ fn open_image<'a>(
     images.entry(base).or_insert_with(|| Image::in_memory(runtime.page_cache(), base).ok()?).as_mut()
 }
 
-fn fingerprint(code: &NamedCode) -> u64 {
-    FxBuildHasher.hash_one((code.method.size, code.method.method_id, &code.method.name, &code.module_path))
+fn sighting(code: &NamedCode) -> Sighting {
+    let fingerprint = FxBuildHasher.hash_one((code.method.size, &code.method.name, &code.module_path));
+    Sighting { start: code.method.start, fingerprint }
 }

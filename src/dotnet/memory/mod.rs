@@ -21,6 +21,7 @@ mod modules;
 mod open;
 mod read;
 mod runtime;
+mod sightings;
 mod tables;
 #[cfg(test)]
 mod tests;

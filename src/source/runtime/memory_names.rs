@@ -46,7 +46,11 @@ pub fn open(shared: &Shared, link: &Link, is_announced: bool) -> MemoryNames {
         link.made_progress();
         clock::now()
     };
-    let listing = if is_announced { Listing::default() } else { reader.survey(now) };
+    let mut listing = Listing::default();
+    if !is_announced {
+        listing = reader.list(|| link.made_progress());
+        reader.survey(now);
+    }
     let changes = listed_changes(listing).chain([RuntimeChange::Readable(Some(Box::new(reader)))]);
     shared
         .inbox
