@@ -1,5 +1,6 @@
 //! `--profile thread-time`, as TraceEvent sees it.
 
+use crate::report_support::{number, report_json};
 use crate::support::*;
 
 const CSWITCH: &str = "Universal.Events/cswitch";
@@ -87,6 +88,24 @@ fn managed_threads_that_never_wake_are_in_every_rotated_file() {
             assert_eq!(idle.len(), 8);
             idle.assert_percent("whole", |stack| !is_cut(stack), 100.0..);
         }
+    });
+}
+
+#[test]
+fn a_wait_across_rotations_counts_once_in_each_file_and_in_all() {
+    isolated(|| {
+        let sleeper = sleeper();
+        let options = args!["-p", sleeper.pid(), "--profile", "thread-time", "--rotate", "1s", "--duration", "3s"];
+        assert_eq!(Recording::start(options).wait(), 0);
+        let files = Vec::from_iter(listing(".").into_iter().filter(|name| name.ends_with(".nettrace")));
+        assert_within("files", files.len(), 3..);
+        let share_asleep = |path: &str| {
+            let view = report_json(&[path, "blocked"]);
+            (number(&view["waiting_seconds"]) + number(&view["idle_seconds"])) / number(&view["seconds"])
+        };
+        assert_within("all files", share_asleep("."), 0.9..1.01);
+        // The first and the last also hold the start and the stop.
+        assert_within("a file in the middle", share_asleep(&files[1]), 0.99..1.01);
     });
 }
 
