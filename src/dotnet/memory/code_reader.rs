@@ -22,9 +22,7 @@ use crate::model::{JitMethod, MethodLines, Timestamp};
 /// A process with more code than this has its methods named only as samples touch them.
 const MOST_LISTED_BYTES: u64 = 4 << 20;
 const MAX_SURVEYED: usize = 1 << 20;
-/// How long, and how closely, code is watched for methods that take turns at an address.
-const WATCH: Duration = Duration::from_millis(50);
-const WATCH_PAUSE: Duration = Duration::from_millis(3);
+const SURVEY_PAUSE: Duration = Duration::from_millis(5);
 /// Of images and of PDBs. Beyond it they are opened again.
 const MAX_OPEN: usize = 64;
 /// A heap is read in parts, so that no cached page grows old.
@@ -94,18 +92,23 @@ impl CodeReader {
         listing
     }
 
-    /// Watches the code that can be freed for a moment, if there is any. `now` is called often, and gives the time.
-    pub fn survey(&mut self, now: impl Fn() -> Timestamp) {
-        let began = now();
-        loop {
-            let heaps = self.heaps(|heap| heap.can_be_freed);
-            let found = self.methods_of(&heaps, || _ = now()).take(MAX_SURVEYED).map(|code| sighting(&code)).collect();
-            self.sightings.survey(found, now());
-            if heaps.is_empty() || now().since(began) >= WATCH {
-                return;
-            }
-            std::thread::sleep(WATCH_PAUSE);
+    /// Sights the code that can be freed. If there is any, it does so again and again for as long as `watch`.
+    /// `now` is called often, and gives the time.
+    pub fn survey(&mut self, watch: Duration, now: impl Fn() -> Timestamp) {
+        let end = now() + watch;
+        let has_freeable_code = self.survey_once(&now);
+        while has_freeable_code && now() < end {
+            std::thread::sleep(SURVEY_PAUSE);
+            self.survey_once(&now);
         }
+    }
+
+    /// Returns whether there is a heap for such code.
+    fn survey_once(&mut self, now: impl Fn() -> Timestamp) -> bool {
+        let heaps = self.heaps(|heap| heap.can_be_freed);
+        let found = self.methods_of(&heaps, || _ = now()).take(MAX_SURVEYED).map(|code| sighting(&code)).collect();
+        self.sightings.survey(found, now());
+        !heaps.is_empty()
     }
 
     fn heaps(&self, is_wanted: impl FnMut(&CodeHeap) -> bool) -> Vec<CodeHeap> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::link::Link;
 use super::shared::Shared;
+use crate::dotnet::Endpoint;
 use crate::dotnet::inspect::allocation_pointers;
 use crate::dotnet::memory::{CodeReader, Listing, OpenError, Runtime};
 use crate::model::Timestamp;
@@ -13,6 +14,8 @@ use crate::sys::clock;
 
 /// A younger process that fails a check may only be setting its structures up.
 const START_UP: Duration = Duration::from_secs(2);
+/// About the time between two readings of a method's name, so that methods which take turns within it show.
+const WATCH_WITHOUT_EVENTS: Duration = Duration::from_millis(400);
 
 /// Whether methods are named from a runtime's memory.
 #[derive(Debug, PartialEq, Eq)]
@@ -49,7 +52,8 @@ pub fn open(shared: &Shared, link: &Link, is_announced: bool) -> MemoryNames {
     let mut listing = Listing::default();
     if !is_announced {
         listing = reader.list(|| link.made_progress());
-        reader.survey(now);
+        let lacks_events = shared.options.follows_new_code && !Endpoint::is_advertised(link.pid);
+        reader.survey(if lacks_events { WATCH_WITHOUT_EVENTS } else { Duration::ZERO }, now);
     }
     let changes = listed_changes(listing).chain([RuntimeChange::Readable(Some(Box::new(reader)))]);
     shared
