@@ -9,6 +9,7 @@ use crate::analysis::figures::{ratio, seconds};
 use crate::analysis::gc::Collection;
 use crate::analysis::trace::Process;
 use crate::analysis::words::{counted, megabytes, number};
+use crate::nettrace::vitals::MemoryUse;
 
 const LEAST_SECONDS: f64 = 8.0;
 /// A process that starts in the trace fills its caches first.
@@ -70,17 +71,29 @@ fn native_rise(subject: &Subject<'_>) -> Option<Rise> {
     if !process.is_dotnet {
         return total_rise(subject);
     }
-    let beside_heap = rows
-        .iter()
-        .filter_map(|&(time, memory)| Some((time, memory.anonymous_bytes as f64 - memory.managed_bytes? as f64)));
-    let beside_heap: Vec<_> = beside_heap.collect();
     // The GC can give back memory that it never touched, which would look like growth beside it.
     total_rise(subject)?;
-    if beside_heap.is_empty() {
-        notable_rise(subject, beside_largest_heap(process).into_iter(), LEAST_NATIVE_BYTES)
-    } else {
-        notable_rise(subject, beside_heap.into_iter(), LEAST_NATIVE_BYTES)
+    if rows.iter().all(|(_, memory)| memory.managed_bytes.is_none()) {
+        return notable_rise(subject, beside_largest_heap(process).into_iter(), LEAST_NATIVE_BYTES);
     }
+    let [beside_heap, beside_peak] = beside_committed(rows);
+    notable_rise(subject, beside_peak.into_iter(), LEAST_NATIVE_BYTES)?;
+    notable_rise(subject, beside_heap.into_iter(), LEAST_NATIVE_BYTES)
+}
+
+/// The memory beyond what the heap has, and beyond the most that it has had: the GC keeps what it frees for a while.
+fn beside_committed(rows: &[(u64, MemoryUse)]) -> [Vec<(u64, f64)>; 2] {
+    let mut beside_heap = Vec::new();
+    let mut beside_peak = Vec::new();
+    let mut peak = 0;
+    for &(time, memory) in rows {
+        let Some(heap) = memory.managed_bytes else { continue };
+        peak = peak.max(heap);
+        // A heap with untouched pages can be larger than all that is resident.
+        beside_heap.push((time, memory.anonymous_bytes.saturating_sub(heap) as f64));
+        beside_peak.push((time, memory.anonymous_bytes as f64 - peak as f64));
+    }
+    [beside_heap, beside_peak]
 }
 
 /// Where the GC's share was not recorded: at each GC, the memory beyond the largest size that the heap has had.
