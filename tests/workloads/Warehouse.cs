@@ -1,7 +1,8 @@
 // Works in two namespaces, throws all the time, and pauses for many long collections.
 using System.Runtime.CompilerServices;
 
-var shelves = Enumerable.Range(0, 1_000_000).Select(number => new int[] { number }).ToArray();
+// Enough that a pause outlasts a time slice of the page, on a fast processor too.
+var shelves = Enumerable.Range(0, 6_000_000).Select(number => new int[] { number }).ToArray();
 Console.WriteLine("ready");
 while (true)
 {
