@@ -1,6 +1,6 @@
 //! `--profile requests`, and the view and the finding that it gives.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::report_support::*;
 use crate::support::*;
@@ -16,7 +16,7 @@ impl Storefront {
         let mut process = Process::spawn(Managed::new("Storefront", major).aspnet().build().command([""; 0]));
         let url = format!("http://127.0.0.1:{}", process.wait_for("ready"));
         let site = Storefront { process, url };
-        for path in ["orders/1", "quotes/1", "parcels/1", "customers/a", "sweep", "refunds/1", "files/a"] {
+        for path in ["orders/1", "quotes/1", "parcels/1", "customers/a", "sweep", "refunds/1", "files/a", "rates/0"] {
             site.get(path);
         }
         site
@@ -115,6 +115,38 @@ fn a_busy_service_has_every_request_counted_and_no_finding() {
         assert!(
             rows(&report_json(&["out.nettrace"])["findings"]).iter().all(|finding| finding["kind"] != "slow-requests")
         );
+    });
+}
+
+#[test]
+fn a_slow_request_among_many_quick_ones_is_followed() {
+    isolated_alone(|| {
+        let site = Storefront::start(10);
+        site.get("ping?[1-3000]");
+        // The longer one outlasts any spell.
+        for (seconds, words) in [(3, "of their time awaiting in"), (7, "one of the slowest spent long in")] {
+            let path = format!("{seconds}.nettrace");
+            record(&path, site.process.pid(), &["--profile", "requests"], || {
+                let mut slow = Process::spawn(site.curl(&format!("rates/{seconds}")));
+                site.get("rates/0?[1-9]");
+                site.get("ping?[1-5000]");
+                let _steady = Process::spawn(site.curl("ping?[1-100000]").args(["--rate", "300/s"]));
+                assert_eq!(slow.wait(), 0);
+            });
+            let found = row(&report_json(&[&path])["findings"], "route", "/rates/{page}").clone();
+            assert_eq!(found["method"], "Rates.RefreshAsync", "{found:#}");
+            assert_contains(found["text"].as_str().unwrap(), words);
+        }
+    });
+}
+
+#[test]
+fn a_route_that_keeps_failing_is_named() {
+    isolated(|| {
+        let site = Storefront::start(10);
+        record("out.nettrace", site.process.pid(), &["--profile", "requests"], || site.get("refunds/[1-20]"));
+        let found = row(&report_json(&["out.nettrace"])["findings"], "kind", "failed-requests").clone();
+        assert_eq!(json!([found["route"], found["count"], found["failed"]]), json!(["/refunds/{id}", 20, 10]));
     });
 }
 

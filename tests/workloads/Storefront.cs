@@ -24,6 +24,7 @@ app.MapGet("/thumbnails", Thumbnails.RenderAsync);
 app.MapGet("/sweep", Janitor.Sweep);
 app.MapGet("/files/{*path}", (string path) => path.Length);
 app.MapGet("/refunds/{id}", (int id) => id % 2 == 0 ? id : throw new InvalidOperationException());
+app.MapGet("/rates/{page}", Rates.ReadAsync);
 app.MapGet("/stuck", Gateway.AwaitReplyAsync);
 app.MapGet("/ping", () => "pong");
 await app.StartAsync();
@@ -122,6 +123,19 @@ static class Janitor
         for (int i = 0; i < 5; i++) GC.Collect();
         return kept.Length;
     }
+}
+
+static class Rates
+{
+    // A page takes as many seconds as its number says.
+    public static async Task<int> ReadAsync(int page)
+    {
+        await Task.Delay(10);
+        await RefreshAsync(page);
+        return page;
+    }
+
+    static async Task RefreshAsync(int seconds) => await Task.Delay(1000 * seconds);
 }
 
 static class Gateway

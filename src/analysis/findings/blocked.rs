@@ -29,7 +29,10 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         WaitKind::SyncOverAsync => "a task (sync-over-async)",
         _ => "a free CPU",
     };
-    let text = format!("waited {} thread s for {what} in {}", number(seconds), brief(method));
+    // A thread loses its CPU anywhere, so the framework's method there says nothing.
+    let is_telling = wait != WaitKind::RunQueue || own.is_some_and(|frame| subject.trace.frame(frame).is_own);
+    let place = if is_telling { format!(" in {}", brief(method)) } else { String::new() };
+    let text = format!("waited {} thread s for {what}{place}", number(seconds));
     let fields = json!({ "wait": wait, "seconds": seconds, "method": method });
     vec![Finding { impact, ..subject.finding(KIND, Rank::Symptom, &text, subject.report("blocked"), fields) }]
 }

@@ -9,6 +9,7 @@ mod contention;
 mod crash;
 mod deadlock;
 mod exceptions;
+mod failed_requests;
 mod finding;
 mod gc;
 mod jit;
@@ -34,6 +35,7 @@ const FINDERS: &[Finder] = &[
     memory_growth::find,
     starvation::find,
     slow_requests::find,
+    failed_requests::find,
     gc::find,
     contention::find,
     jit::find,

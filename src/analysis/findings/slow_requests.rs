@@ -5,6 +5,7 @@ use serde_json::json;
 use super::finding::{Finding, Rank};
 use super::subject::{Subject, brief};
 use crate::analysis::figures::seconds;
+use crate::analysis::frame::FrameId;
 use crate::analysis::requests::{Example, PartKind, Route, SLOW};
 use crate::analysis::views::requests::milliseconds;
 use crate::analysis::words::{counted, number, whole_percent};
@@ -15,6 +16,7 @@ const SLOW_TAIL: u64 = 250_000_000;
 /// One such request is enough.
 const VERY_SLOW: u64 = 2_000_000_000;
 const STUCK: u64 = 3_000_000_000;
+const WARM_UP_OVERLAP: u64 = 1_000_000_000;
 const LEAST_SLOW_REQUESTS: u64 = 3;
 const MOST_ROUTES: usize = 2;
 /// A smaller part of the time is not named as the cause.
@@ -29,39 +31,73 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
 
 fn is_slow(route: &Route) -> bool {
     let (all, slow) = (&route.latencies, &route.slow);
-    let is_warm_up =
-        route.last_slow_start.saturating_sub(route.first_start) < slow.longest && all.count >= 2 * slow.count;
     let is_notable = all.percentile(50) >= SLOW || all.percentile(99) >= SLOW_TAIL;
-    !is_warm_up && (is_notable && slow.count >= LEAST_SLOW_REQUESTS || slow.longest >= VERY_SLOW)
+    !is_warm_up(route) && (is_notable && slow.count >= LEAST_SLOW_REQUESTS || slow.longest >= VERY_SLOW)
+}
+
+/// Whether only its first requests were slow, and they were done by the time that others were quick.
+fn is_warm_up(route: &Route) -> bool {
+    let began_first = route.last_slow_start.saturating_sub(route.first_start) < route.slow.longest;
+    let ended_first =
+        route.first_quick_end.is_some_and(|quick| route.last_slow_end < quick.saturating_add(WARM_UP_OVERLAP));
+    began_first && ended_first && route.latencies.count >= 2 * route.slow.count
 }
 
 fn describe<'a>(subject: &Subject<'a>, route: &Route) -> Finding<'a> {
     let [p50, p99] = [50, 99].map(|percent| milliseconds(route.latencies.percentile(percent)));
-    let largest = route.slow_followed.shares().first().copied().filter(|&(_, share)| share >= LEAST_SHARE);
-    let method = largest.and_then(|(part, _)| part.method).map(|method| subject.method(Some(method)));
-    let cause = largest.map(|(part, share)| {
-        let place = place(method, part.call.as_deref());
-        format!("; the slow ones spend {} of their time {}{place}", whole_percent(100.0 * share), part.kind.describe())
-    });
+    let Cause { kind, method, words } = cause(subject, route);
     let text = format!(
-        "answers {} {} slowly, in {} ms at the median, {} ms at p99 and {} ms at most, over {}{}",
+        "answers {} {} slowly, in {} ms at the median, {} ms at p99 and {} ms at most, over {}{words}",
         route.verb,
         brief(&route.template),
         number(p50),
         number(p99),
         number(milliseconds(route.latencies.longest)),
         counted(route.latencies.count, "request"),
-        cause.unwrap_or_default()
     );
     let fields = json!({ "route": route.template, "verb": route.verb, "p99_ms": p99, "method": method });
     // The finding of the pool or the GC explains those better.
-    let is_own_doing = largest.is_some_and(|(part, _)| !matches!(part.kind, PartKind::Queued | PartKind::Gc));
+    let is_own_doing = kind.map_or(method.is_some(), |kind| !matches!(kind, PartKind::Queued | PartKind::Gc));
     let rank = if is_own_doing { Rank::Cause } else { Rank::Symptom };
     let waiting = subject.share_of_trace(route.slow.total);
     Finding {
         impact: waiting / (waiting + 0.2),
         ..subject.finding(KIND, rank, &text, subject.report("requests"), fields)
     }
+}
+
+/// Where a route's slow requests spend their time, as far as the trace tells.
+#[derive(Default)]
+struct Cause<'a> {
+    kind: Option<PartKind>,
+    method: Option<&'a str>,
+    /// The end of the finding's sentence.
+    words: String,
+}
+
+fn cause<'a>(subject: &Subject<'a>, route: &Route) -> Cause<'a> {
+    let name = |method: Option<FrameId>| method.map(|method| subject.method(Some(method)));
+    let shares = route.split.of_slow();
+    if let Some(&(part, share)) = shares.parts.first().filter(|&&(_, share)| share >= LEAST_SHARE) {
+        let method = name(part.method);
+        let place = place(method, part.call.as_deref());
+        let share = whole_percent(100.0 * share);
+        let words = format!("; the slow ones spend {share} of their time {}{place}", part.kind.describe());
+        return Cause { kind: Some(part.kind), method, words };
+    }
+    if shares.unfollowed < LEAST_SHARE {
+        return Cause::default();
+    }
+    let mut slowest = route.slowest.iter().filter(|example| example.length >= route.slow.longest / 2);
+    let Some(example) = slowest.find(|example| example.method.is_some()) else {
+        return Cause {
+            words: "; none of the slowest was followed, so record for longer".to_owned(),
+            ..Cause::default()
+        };
+    };
+    let method = name(example.method);
+    let words = format!("; one of the slowest spent long{}", place(method, example.call.as_deref()));
+    Cause { kind: None, method, words }
 }
 
 /// Long polls and WebSockets stay open too, but seldom in the application's own code.

@@ -19,6 +19,8 @@ const MAX_QUEUED: usize = 200_000;
 const MAX_TASKS_OF_REQUEST: usize = 10_000;
 const MAX_NESTING: usize = 256;
 const MAX_CALLS: usize = 64;
+/// In nanoseconds. An await that has lasted this long when a spell ends is worth naming, though its end is not seen.
+const LONG_AWAIT: u64 = 1_000_000_000;
 
 type RequestNumber = u64;
 
@@ -40,6 +42,8 @@ pub struct Open {
     pub start: u64,
     /// Every step since its start has been seen.
     pub is_followed: bool,
+    /// It was in a long await when its spell ended.
+    was_left_awaiting: bool,
     pub parts: FxHashMap<Part, u64>,
     /// The time in which it had a thread.
     pub running: u64,
@@ -50,7 +54,7 @@ pub struct Open {
     threads: u32,
     /// When it last got or lost a thread, or was charged for waiting.
     changed: u64,
-    /// Those that have not ended, oldest first.
+    /// Those that have not ended, oldest first, but each before the task that made it.
     tasks: Vec<(u32, Place)>,
     calls: Vec<(CallKind, Rc<str>)>,
     /// Where one of its threads was last seen.
@@ -66,6 +70,15 @@ impl Open {
 
     pub fn call(&self) -> Option<Rc<str>> {
         self.calls.last().map(|(_, call)| call.clone())
+    }
+
+    /// The places that may hold most of its time, the likeliest first, and the call that it made there.
+    pub fn into_longest_part(self) -> Option<(Vec<Place>, Option<Rc<str>>)> {
+        if !self.is_followed {
+            return self.was_left_awaiting.then(|| (self.places().collect(), self.call()));
+        }
+        let (part, _) = self.parts.into_iter().max_by_key(|&(_, time)| time)?;
+        Some((vec![part.place], part.call))
     }
 
     fn charge(&mut self, kind: PartKind, place: Place, nanoseconds: u64) {
@@ -159,6 +172,7 @@ impl Follower {
             request,
             start: origin.time,
             is_followed,
+            was_left_awaiting: false,
             parts: FxHashMap::default(),
             running: 0,
             thread_time: 0,
@@ -181,7 +195,7 @@ impl Follower {
             levels.push(Level { task: server_loop, owner: Some(owner) });
         });
         if let Some(task) = server_loop {
-            self.add_task(task, owner);
+            self.add_task(task, owner, None);
         }
     }
 
@@ -209,7 +223,7 @@ impl Follower {
 
     pub fn step(&mut self, origin: Origin, step: RequestEvent, stack: StackId, places: &mut Places) {
         match step {
-            RequestEvent::Following(is_following) => self.set_following(is_following),
+            RequestEvent::Following(is_following) => self.set_following(is_following, origin.time),
             _ if self.is_following == Some(false) => {}
             RequestEvent::CallStarted(kind, target) => self.start_call(origin, kind, &target),
             RequestEvent::CallEnded(kind) => self.end_call(origin, kind),
@@ -227,14 +241,15 @@ impl Follower {
                 let Some(owner) = self.owner_of(origin.thread) else { return };
                 if is_server_loop {
                     // A connection's first request awaits, so the loop returns the thread.
-                    self.add_task(task, Owner { place: Place::default(), ..owner });
+                    self.add_task(task, Owner { place: Place::default(), ..owner }, None);
                     self.change_thread(origin, |levels| {
                         if let Some(level) = levels.last_mut() {
                             level.owner = None;
                         }
                     });
                 } else {
-                    self.add_task(task, Owner { place: places.within(owner.place, stack), ..owner });
+                    let maker = self.threads.get(&origin.thread).and_then(|thread| thread.levels.last()?.task);
+                    self.add_task(task, Owner { place: places.within(owner.place, stack), ..owner }, maker);
                 }
             }
             RequestEvent::TaskEnded(task) => {
@@ -266,12 +281,13 @@ impl Follower {
         }
     }
 
-    fn set_following(&mut self, is_following: bool) {
+    fn set_following(&mut self, is_following: bool, time: u64) {
         if self.is_following.replace(is_following) == Some(true) && !is_following {
             self.tasks.clear();
             self.threads.clear();
             self.queued.clear();
-            for open in self.open.values_mut() {
+            for open in self.open.values_mut().filter(|open| open.is_followed) {
+                open.was_left_awaiting = open.threads == 0 && time.saturating_sub(open.changed) >= LONG_AWAIT;
                 open.is_followed = false;
             }
         }
@@ -281,9 +297,10 @@ impl Follower {
         self.threads.get(&thread)?.owner()
     }
 
-    fn add_task(&mut self, task: u32, owner: Owner) {
+    fn add_task(&mut self, task: u32, owner: Owner, maker: Option<u32>) {
         if let Some(open) = self.open.get_mut(&owner.request).filter(|open| open.tasks.len() < MAX_TASKS_OF_REQUEST) {
-            open.tasks.push((task, owner.place));
+            let of_maker = open.tasks.iter().rposition(|&(other, _)| Some(other) == maker);
+            open.tasks.insert(of_maker.unwrap_or(open.tasks.len()), (task, owner.place));
             self.tasks.insert(task, owner);
         }
     }

@@ -7,6 +7,7 @@ mod follower;
 mod latencies;
 mod parts;
 mod routes;
+mod split;
 mod totals;
 
 use std::ops::Range;
@@ -16,8 +17,9 @@ use rustc_hash::FxHashMap;
 use self::follower::{Follower, Measure};
 pub use self::parts::PartKind;
 use self::parts::{Place, Places};
+pub use self::split::SLOW;
 use self::totals::Totals;
-pub use self::totals::{Example, Requests, Route, SLOW};
+pub use self::totals::{Example, Requests, Route};
 use super::origin::Origin;
 use super::stack_facts::NamedStacks;
 use super::stack_table::StackId;

@@ -14,6 +14,9 @@ const MAX_PLACES: usize = 1 << 20;
 /// A chain of tasks that each start the next would otherwise never repeat a place.
 const MAX_DEPTH: u8 = 24;
 
+/// Gives the application's method at a place.
+pub type MethodOf<'a> = &'a dyn Fn(Place) -> Option<FrameId>;
+
 /// What a request was doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]

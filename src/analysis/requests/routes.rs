@@ -2,18 +2,16 @@
 //!
 //! No event gives a request's template. The runtime only lists those that were matched, which supply the spelling.
 
-/// MVC puts these among the values, and they are what tells its routes apart.
-const NAMING_VALUES: [&str; 4] = ["controller", "action", "area", "page"];
 const LEAST_ID_LENGTH: usize = 16;
 
 /// The path with `{name}` in place of each value. `values` reads `[name, value],[name, value]`.
 pub fn pattern(path: &str, values: &str) -> String {
     let list = values.strip_prefix('[').and_then(|list| list.strip_suffix(']')).unwrap_or_default();
     let pairs: Vec<_> = list.split("],[").filter_map(|pair| pair.split_once(", ")).collect();
+    let naming = naming_values(&pairs);
     let mut segments: Vec<String> = path.trim_matches('/').split('/').map(str::to_owned).collect();
     // From the right, since a value can equal a fixed word before it.
-    for &(name, value) in pairs.iter().rev().filter(|(name, value)| !NAMING_VALUES.contains(name) && !value.is_empty())
-    {
+    for &(name, value) in pairs.iter().rev().filter(|(name, value)| !naming.contains(name) && !value.is_empty()) {
         replace_value(&mut segments, name, value.trim_matches('/'));
     }
     if pairs.is_empty() {
@@ -22,6 +20,18 @@ pub fn pattern(path: &str, values: &str) -> String {
         }
     }
     format!("/{}", segments.join("/"))
+}
+
+/// The values by which MVC or Razor Pages tell their routes apart. Elsewhere these names are plain parameters.
+fn naming_values(pairs: &[(&str, &str)]) -> &'static [&'static str] {
+    let value = |wanted: &str| pairs.iter().find(|(name, _)| *name == wanted).map(|&(_, value)| value);
+    if value("controller").is_some() && value("action").is_some() {
+        &["controller", "action", "area"]
+    } else if value("page").is_some_and(|page| page.starts_with('/')) {
+        &["page", "area"]
+    } else {
+        &[]
+    }
 }
 
 fn replace_value(segments: &mut Vec<String>, name: &str, value: &str) {
@@ -71,7 +81,10 @@ fn fit(pattern: &str, template: &str) -> Option<usize> {
     for wanted in template.split('/').filter(|segment| !segment.is_empty()) {
         let parameter = parameter_name(wanted);
         match (given.next(), parameter) {
-            (_, Some(name)) if NAMING_VALUES.contains(&name) => return None,
+            // One such template serves many actions, unless the pattern has the parameter too.
+            (segment, Some(name @ ("controller" | "action"))) if segment.and_then(parameter_name) != Some(name) => {
+                return None;
+            }
             (_, Some(_)) if wanted.starts_with("{*") => return Some(rating),
             (Some(segment), Some(name)) => rating += usize::from(parameter_name(segment) == Some(name)),
             (Some(segment), None) if segment.eq_ignore_ascii_case(wanted) => rating += 2,
@@ -103,6 +116,18 @@ mod tests {
     }
 
     #[test]
+    fn only_mvc_and_razor_pages_name_a_route_by_its_values() {
+        assert_eq!(pattern("/news/7", "[page, 7]"), "/news/{page}");
+        assert_eq!(pattern("/weather/kent/show", "[area, kent],[action, show]"), "/weather/{area}/{action}");
+        assert_eq!(pattern("/News/List/7", "[controller, News],[action, List],[page, 7]"), "/News/List/{page}");
+        assert_eq!(pattern("/Admin/Users/7", "[area, Admin],[page, /Users],[id, 7]"), "/Admin/Users/{id}");
+        let templates = ["/news/{page=1}", "/jobs/{action}"].map(String::from);
+        assert_eq!(template_of("/news", &templates), Some("/news/{page=1}"));
+        assert_eq!(template_of("/jobs/{action}", &templates), Some("/jobs/{action}"));
+        assert_eq!(template_of("/jobs/List", &templates), None);
+    }
+
+    #[test]
     fn the_most_exact_template_is_taken() {
         let templates =
             ["/orders/{id:int}", "orders/new", "/files/{*path}", "{controller=Home}/{action=Index}", "/{*rest}"]
@@ -114,14 +139,14 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(crate::dotnet::testing::seeded())]
+        #![proptest_config(crate::dotnet::testing::seeded())]
 
-            #[test]
-            fn any_path_gives_a_pattern(path in "[/a1é{}.]{0,12}", value in "[/a1é{}.]{0,3}") {
-                let pattern = pattern(&path, &format!("[x, {value}]"));
-                prop_assert!(pattern.starts_with('/'));
-                let catch_all = ["/{*all}".to_owned()];
-    prop_assert!(template_of(&pattern, &catch_all).is_some());
-            }
+        #[test]
+        fn any_path_gives_a_pattern(path in "[/a1é{}.]{0,12}", value in "[/a1é{}.]{0,3}") {
+            let pattern = pattern(&path, &format!("[x, {value}]"));
+            prop_assert!(pattern.starts_with('/'));
+            let catch_all = ["/{*all}".to_owned()];
+            prop_assert!(template_of(&pattern, &catch_all).is_some());
         }
+    }
 }

@@ -8,30 +8,17 @@ use rustc_hash::FxHashMap;
 
 use super::follower::Open;
 use super::latencies::Latencies;
-use super::parts::{Part, PartKind, Place};
+use super::parts::{MethodOf, Place};
 use super::routes;
+use super::split::{SLOW, TimeSplit};
 use crate::analysis::frame::FrameId;
 use crate::analysis::origin::Origin;
 use crate::dotnet::request_events::{Outcome, Request};
 
-/// In nanoseconds. The parts of requests that took this long are also summed apart, since a mean hides a slow tail.
-pub const SLOW: u64 = 100_000_000;
 const MAX_ROUTES: usize = 2000;
-const MAX_PARTS: usize = 20_000;
 const EXAMPLES_OF_ROUTE: usize = 10;
 const NOT_FOUND: u16 = 404;
 const SWITCHING_PROTOCOLS: u16 = 101;
-
-type MethodOf<'a> = &'a dyn Fn(Place) -> Option<FrameId>;
-
-/// A part, now that its place has a name.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct NamedPart {
-    pub kind: PartKind,
-    /// `None` outside the application's own code.
-    pub method: Option<FrameId>,
-    pub call: Option<Rc<str>>,
-}
 
 /// One request. Times are nanoseconds.
 #[derive(Debug, Clone)]
@@ -42,23 +29,10 @@ pub struct Example {
     pub length: u64,
     /// `None` if it has not ended.
     pub status: Option<u16>,
-    /// Its largest part, or where it is stuck.
+    /// Its largest part, or where it was last seen to wait.
     pub method: Option<FrameId>,
     pub call: Option<Rc<str>>,
     places: Vec<Place>,
-}
-
-/// The time of some followed requests.
-#[derive(Debug, Default, Clone)]
-pub struct Followed {
-    pub count: u64,
-    total: u64,
-    /// The part of it in which they had a thread.
-    running: u64,
-    /// The time of their threads that no timed wait accounts for.
-    most_cpu: u64,
-    parts: FxHashMap<Part, u64>,
-    named: BTreeMap<NamedPart, u64>,
 }
 
 /// The requests of one process with one verb and template.
@@ -69,13 +43,15 @@ pub struct Route {
     pub template: String,
     pub latencies: Latencies,
     pub failed: u64,
-    pub followed: Followed,
-    pub slow_followed: Followed,
+    pub split: TimeSplit,
     /// Those that took [`SLOW`] or longer, but for WebSockets.
     pub slow: Latencies,
     /// When the first request began, and the last slow one.
     pub first_start: u64,
     pub last_slow_start: u64,
+    /// When the first quick request ended, and the last slow one.
+    pub first_quick_end: Option<u64>,
+    pub last_slow_end: u64,
     /// Slowest first.
     pub slowest: Vec<Example>,
 }
@@ -130,17 +106,13 @@ impl Totals {
         if is_slow {
             route.slow.add(length);
             route.last_slow_start = route.last_slow_start.max(start);
+            route.last_slow_end = route.last_slow_end.max(origin.time);
+        } else {
+            route.first_quick_end.get_or_insert(origin.time);
         }
-        let followed = open.filter(|open| open.is_followed);
-        if let Some(open) = &followed {
-            route.followed.add(open, length);
-            if is_slow {
-                route.slow_followed.add(open, length);
-            }
-        }
+        route.split.add(length, open.as_ref().filter(|open| open.is_followed));
         if route.slowest.get(EXAMPLES_OF_ROUTE - 1).is_none_or(|last| last.length < length) {
-            let largest = followed.and_then(|open| open.parts.into_iter().max_by_key(|&(_, time)| time));
-            let (places, call) = largest.map(|(part, _)| (vec![part.place], part.call)).unwrap_or_default();
+            let (places, call) = open.and_then(Open::into_longest_part).unwrap_or_default();
             let (process, status) = (origin.process, Some(outcome.status));
             route.keep_slowest([Example {
                 process,
@@ -181,7 +153,10 @@ impl Totals {
             }
         };
         let mut merged = BTreeMap::<(usize, String, String), Route>::new();
-        for ((process, verb, pattern), route) in self.routes {
+        // Routing ignores letter case, and the commonest spelling is the one that is shown.
+        let mut by_pattern = Vec::from_iter(self.routes);
+        by_pattern.sort_by(|a, b| b.1.latencies.count.cmp(&a.1.latencies.count).then_with(|| a.0.cmp(&b.0)));
+        for ((process, verb, pattern), route) in by_pattern {
             let template = template(process, pattern);
             let new = || Route {
                 process,
@@ -190,7 +165,7 @@ impl Totals {
                 first_start: u64::MAX,
                 ..Route::default()
             };
-            merged.entry((process, verb.clone(), template.clone())).or_insert_with(new).merge(route, method);
+            merged.entry((process, verb.clone(), template.to_lowercase())).or_insert_with(new).merge(route, method);
         }
         let mut routes: Vec<Route> = merged.into_values().collect();
         routes.sort_by_key(|route| Reverse(route.latencies.total));
@@ -231,104 +206,11 @@ impl Route {
         self.failed += other.failed;
         self.first_start = self.first_start.min(other.first_start);
         self.last_slow_start = self.last_slow_start.max(other.last_slow_start);
-        self.followed.merge(other.followed, method);
-        self.slow_followed.merge(other.slow_followed, method);
+        self.first_quick_end = self.first_quick_end.into_iter().chain(other.first_quick_end).min();
+        self.last_slow_end = self.last_slow_end.max(other.last_slow_end);
+        self.split.merge(other.split, method);
         let named =
             |example: Example| Example { method: example.places.iter().find_map(|&place| method(place)), ..example };
         self.keep_slowest(other.slowest.into_iter().map(named));
-    }
-}
-
-impl Followed {
-    fn add(&mut self, open: &Open, length: u64) {
-        self.count += 1;
-        self.total = self.total.saturating_add(length);
-        self.running = self.running.saturating_add(open.running);
-        self.most_cpu = self.most_cpu.saturating_add(open.thread_time.saturating_sub(open.timed_waits));
-        for (part, &time) in &open.parts {
-            let has_room = self.parts.len() < MAX_PARTS || self.parts.contains_key(part);
-            let part =
-                if has_room { part.clone() } else { Part { kind: part.kind, place: Place::default(), call: None } };
-            let total = self.parts.entry(part).or_default();
-            *total = total.saturating_add(time);
-        }
-    }
-
-    fn merge(&mut self, other: Followed, method: MethodOf<'_>) {
-        self.count += other.count;
-        self.total = self.total.saturating_add(other.total);
-        self.running = self.running.saturating_add(other.running);
-        self.most_cpu = self.most_cpu.saturating_add(other.most_cpu);
-        for (Part { kind, place, call }, time) in other.parts {
-            let total = self.named.entry(NamedPart { kind, method: method(place), call }).or_default();
-            *total = total.saturating_add(time);
-        }
-    }
-
-    /// Each part's share of their time, the largest first.
-    pub fn shares(&self) -> Vec<(&NamedPart, f64)> {
-        let sampled: f64 =
-            self.named.iter().filter(|(part, _)| part.kind == PartKind::Cpu).map(|(_, &time)| time as f64).sum();
-        // A few samples can stand for more time than there was, which must not be taken from the waits.
-        let cpu_scale = (self.most_cpu as f64 / sampled.max(1.0)).min(1.0);
-        let scale = |part: &NamedPart| if part.kind == PartKind::Cpu { cpu_scale } else { 1.0 };
-        let times = || self.named.iter().map(|(part, &time)| (part, time as f64 * scale(part)));
-
-        let on_threads: f64 = times().filter(|(part, _)| part.kind.holds_thread()).map(|(_, time)| time).sum();
-        // Several threads can work for one request at once.
-        let overlap = (on_threads / self.running.max(1) as f64).max(1.0);
-        let share = |part: &NamedPart, time: f64| {
-            time / self.total.max(1) as f64 / if part.kind.holds_thread() { overlap } else { 1.0 }
-        };
-        let mut shares: Vec<_> = times().map(|(part, time)| (part, share(part, time))).collect();
-        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
-        shares
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::follower::{Follower, Measure};
-    use super::super::parts::Places;
-    use super::*;
-    use crate::analysis::stack_table::StackId;
-    use crate::dotnet::request_events::RequestEvent;
-
-    const PERIOD: u64 = 5;
-
-    /// The split of a request of length 100, whose first thread waits for 97 of that and is sampled twice.
-    fn split(has_busy_helper: bool) -> Vec<(PartKind, f64)> {
-        let at = |thread, time| Origin { process: 0, thread, time };
-        let mut follower = Follower::default();
-        let places = &mut Places::default();
-        let stack = StackId::EMPTY;
-        follower.step(at(0, 0), RequestEvent::Following(true), stack, places);
-        follower.start(at(0, 0), Request { id: "a".into(), ..Request::default() });
-        if has_busy_helper {
-            follower.step(at(0, 0), RequestEvent::TaskCreated { task: 1, is_server_loop: false }, stack, places);
-            follower.step(at(1, 0), RequestEvent::TaskResumed(1), stack, places);
-            for _ in 0..100 / PERIOD {
-                follower.charge_thread(1, PartKind::Cpu, stack, Measure::Sample { period: PERIOD }, places);
-            }
-        }
-        follower.charge_thread(0, PartKind::Cpu, stack, Measure::Sample { period: PERIOD }, places);
-        follower.charge_thread(0, PartKind::Blocked, stack, Measure::Wait { span: 1..98, count: 1 }, places);
-        follower.charge_thread(0, PartKind::Cpu, stack, Measure::Sample { period: PERIOD }, places);
-
-        let mut unnamed = Followed::default();
-        unnamed.add(&follower.finish(at(0, 100), "a").unwrap(), 100);
-        let mut followed = Followed::default();
-        followed.merge(unnamed, &|_| None);
-        followed.shares().into_iter().map(|(part, share)| (part.kind, (1000.0 * share).round() / 10.0)).collect()
-    }
-
-    #[test]
-    fn coarse_samples_take_nothing_from_a_timed_wait() {
-        assert_eq!(split(false), [(PartKind::Blocked, 97.0), (PartKind::Cpu, 3.0)]);
-    }
-
-    #[test]
-    fn threads_that_work_at_once_share_the_time() {
-        assert_eq!(split(true), [(PartKind::Cpu, 51.5), (PartKind::Blocked, 48.5)]);
     }
 }

@@ -40,6 +40,8 @@ pub struct RouteRow<'a> {
     /// The requests that the split is taken from.
     pub followed: u64,
     pub split_ms: Split,
+    /// The part of the mean that is not split, since no request of that length was followed.
+    pub unfollowed_ms: f64,
     #[serde(rename = "where")]
     pub parts: Vec<PartRow<'a>>,
 }
@@ -102,10 +104,11 @@ pub fn milliseconds(nanoseconds: u64) -> f64 {
 fn route_row<'a>(trace: &'a Trace, route: &'a Route, top: usize) -> RouteRow<'a> {
     let (process, latencies) = (&trace.processes[route.process], &route.latencies);
     let mean_ms = ratio(milliseconds(latencies.total), latencies.count as f64);
-    let shares = route.followed.shares();
-    let of_kind =
-        |kind| shares.iter().filter(|(part, _)| part.kind == kind).fold(0.0, |sum, (_, share)| sum + share * mean_ms);
-    let parts = shares.iter().take(top).map(|&(part, share)| PartRow {
+    let shares = route.split.of_all();
+    let of_kind = |kind| {
+        shares.parts.iter().filter(|(part, _)| part.kind == kind).fold(0.0, |sum, (_, share)| sum + share * mean_ms)
+    };
+    let parts = shares.parts.iter().take(top).map(|&(part, share)| PartRow {
         method: name(trace, part.method).unwrap_or(FRAMEWORK),
         kind: part.kind,
         ms: share * mean_ms,
@@ -122,7 +125,7 @@ fn route_row<'a>(trace: &'a Trace, route: &'a Route, top: usize) -> RouteRow<'a>
         p99_ms: milliseconds(latencies.percentile(99)),
         max_ms: milliseconds(latencies.longest),
         mean_ms,
-        followed: route.followed.count,
+        followed: route.split.followed_count(),
         split_ms: Split {
             cpu: of_kind(PartKind::Cpu),
             blocked: of_kind(PartKind::Blocked),
@@ -130,6 +133,7 @@ fn route_row<'a>(trace: &'a Trace, route: &'a Route, top: usize) -> RouteRow<'a>
             queued: of_kind(PartKind::Queued),
             gc: of_kind(PartKind::Gc),
         },
+        unfollowed_ms: shares.unfollowed * mean_ms,
         parts: parts.collect(),
     }
 }

@@ -77,7 +77,9 @@ fn write_parts(page: &mut Page<'_>, row: &RouteRow<'_>, label: &str) {
     let parts = row.parts.iter().take(MOST_PARTS).filter(|part| part.ms >= LEAST_SHARE * row.mean_ms);
     let parts =
         parts.map(|part| [number(part.ms), part.kind.describe().to_owned(), place(Some(part.method), part.call)]);
-    page.table(["ms", "", "own method"], 1, parts);
+    let unfollowed = (row.unfollowed_ms >= LEAST_SHARE * row.mean_ms)
+        .then(|| [number(row.unfollowed_ms), String::new(), "[in requests unlike any that was followed]".to_owned()]);
+    page.table(["ms", "", "own method"], 1, parts.chain(unfollowed));
 }
 
 fn request_cells(row: &RequestRow<'_>) -> [String; 5] {

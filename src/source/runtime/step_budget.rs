@@ -1,33 +1,56 @@
 //! Bounds what following requests costs a busy service.
 //!
 //! A runtime cannot be told to follow one request in a hundred. So all are followed for a while, and then none, until
-//! the mean rate of events is back within the budget.
+//! the mean rate of events is back within the budget. A spell goes into debt to see its slow requests to their end.
 
 use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
 
 /// An event and its stack cost the target about 10 µs, so this is 2% of one CPU.
 const EVENTS_A_SECOND: f64 = 2000.0;
 /// What a quiet time can save up.
 const MOST_SAVED: f64 = 10_000.0;
-/// Each spell may be twice as long as the last, so that long requests come to fit in one.
-const FIRST_SPELL: Duration = Duration::from_millis(200);
-const LONGEST_SPELL: Duration = Duration::from_millis(3200);
+const MOST_OWED: f64 = 200_000.0;
+const SHORTEST_SPELL: Duration = Duration::from_millis(200);
+/// A long poll or a WebSocket may never end.
+const LONGEST_REQUEST: Duration = Duration::from_secs(5);
+const MAX_OPEN_REQUESTS: usize = 4096;
+const MAX_ID_BYTES: usize = 256;
 
 /// How many events one process may still write about the steps of its requests.
 pub struct StepBudget {
     balance: f64,
     balanced_at: Instant,
-    spell_began: Instant,
-    shortest_spell: Duration,
+    /// `None` during a rest.
+    spell_began: Option<Instant>,
+    /// The requests that the spell waits for, by id, and when each began.
+    open_requests: FxHashMap<String, Instant>,
 }
 
 impl StepBudget {
     pub fn new(now: Instant) -> StepBudget {
-        StepBudget { balance: MOST_SAVED, balanced_at: now, spell_began: now, shortest_spell: FIRST_SPELL }
+        StepBudget { balance: MOST_SAVED, balanced_at: now, spell_began: None, open_requests: FxHashMap::default() }
     }
 
     pub fn begin_spell(&mut self, now: Instant) {
-        self.spell_began = now;
+        self.spend(0, now);
+        self.spell_began = Some(now);
+    }
+
+    pub fn is_in_spell(&self) -> bool {
+        self.spell_began.is_some()
+    }
+
+    pub fn request_started(&mut self, id: String, now: Instant) {
+        let has_room = self.open_requests.len() < MAX_OPEN_REQUESTS && id.len() <= MAX_ID_BYTES;
+        if has_room && !self.is_used_up(now) {
+            self.open_requests.insert(id, now);
+        }
+    }
+
+    pub fn request_ended(&mut self, id: &str) {
+        self.open_requests.remove(id);
     }
 
     /// Returns whether it is time to stop following.
@@ -35,14 +58,20 @@ impl StepBudget {
         let earned = now.duration_since(self.balanced_at).as_secs_f64() * EVENTS_A_SECOND;
         self.balance = (self.balance + earned).min(MOST_SAVED) - events as f64;
         self.balanced_at = now;
-        self.balance < 0.0 && now.duration_since(self.spell_began) >= self.shortest_spell
+        self.open_requests.retain(|_, began| now.duration_since(*began) < LONGEST_REQUEST);
+        self.is_used_up(now) && (self.open_requests.is_empty() || self.balance < -MOST_OWED)
     }
 
     /// Returns how long to rest before the next.
     pub fn end_spell(&mut self, now: Instant) -> Duration {
         self.spend(0, now);
-        self.shortest_spell = (2 * self.shortest_spell).min(LONGEST_SPELL);
+        self.spell_began = None;
+        self.open_requests.clear();
         Duration::from_secs_f64((MOST_SAVED - self.balance) / EVENTS_A_SECOND)
+    }
+
+    fn is_used_up(&self, now: Instant) -> bool {
+        self.balance < 0.0 && self.spell_began.is_some_and(|began| now.duration_since(began) >= SHORTEST_SPELL)
     }
 }
 
@@ -50,29 +79,45 @@ impl StepBudget {
 mod tests {
     use super::*;
 
-    /// The events written in an hour by a service that would write `rate` a second, and how often it rested.
-    fn hour_at(rate: usize) -> (usize, usize) {
+    const TICK: Duration = Duration::from_millis(100);
+
+    /// The length of each spell of an hour, in ticks. One request begins at each tick, and lasts `request_ticks`.
+    fn spells(events_a_second: usize, request_ticks: usize) -> Vec<usize> {
         let start = Instant::now();
         let mut budget = StepBudget::new(start);
+        budget.begin_spell(start);
         let mut now = start;
-        let mut written = 0;
-        let mut rests = 0;
+        let mut spells = Vec::new();
+        let mut tick = 0_usize;
         while now - start < Duration::from_secs(3600) {
-            now += Duration::from_millis(100);
-            written += rate / 10;
-            if budget.spend(rate / 10, now) {
+            now += TICK;
+            tick += 1;
+            budget.request_started(tick.to_string(), now);
+            budget.request_ended(&tick.saturating_sub(request_ticks).to_string());
+            if budget.spend(events_a_second / 10, now) {
                 now += budget.end_spell(now);
                 budget.begin_spell(now);
-                rests += 1;
+                spells.push(std::mem::take(&mut tick));
             }
         }
-        (written, rests)
+        spells
     }
 
     #[test]
     fn a_quiet_service_is_always_followed_and_a_busy_one_keeps_to_the_budget() {
-        assert_eq!(hour_at(1500), (1500 * 3600, 0));
-        let (written, rests) = hour_at(100_000);
-        assert!((1900..2200).contains(&(written / 3600)) && rests > 10, "{written} events, {rests} rests");
+        assert!(spells(1500, 0).is_empty());
+        for request_ticks in [0, 10, usize::MAX] {
+            let written = spells(100_000, request_ticks).iter().sum::<usize>() * 10_000;
+            assert!((1900..2200).contains(&(written / 3600)), "{written} events");
+        }
+    }
+
+    #[test]
+    fn a_spell_waits_for_the_requests_that_began_before_it_was_used_up() {
+        // At this rate the savings last for six ticks.
+        assert_eq!(spells(20_000, 0)[0], 6);
+        assert_eq!(spells(20_000, 20)[0], 6 + 20);
+        assert_eq!(spells(20_000, usize::MAX)[0], 6 + 50);
+        assert_eq!(spells(100_000, usize::MAX)[0], 22);
     }
 }

@@ -219,6 +219,9 @@ impl Stream<'_> {
             _ => Some(payload::conformed(&event.schema.fields, event.payload)),
         };
         let Some(payload) = payload else { return };
+        if self.content == Content::Requests {
+            self.tell_budget(event);
+        }
         let tid = self.thread_of(event, time);
         let cpu = if event.cpu < MAX_CPUS { event.cpu } else { 0 };
         let origin = EventOrigin { time, pid: self.link.pid, tid, cpu };
@@ -231,6 +234,18 @@ impl Stream<'_> {
         let stack = if handling == Handling::KeepWithStack { event.stack } else { &[] };
         let parts = EventParts { schema: event.schema, payload: &payload, activity: &event.activity, stack };
         self.events.add(origin, parts, event.stack_key, &mut self.records);
+    }
+
+    fn tell_budget(&self, event: &reader::Event<'_>) {
+        let mut budget = lock(&self.link.step_budget);
+        if !budget.is_in_spell() {
+            return;
+        }
+        match RequestEvent::parse(event.schema, event.payload) {
+            Some(RequestEvent::Started(request)) => budget.request_started(request.id, Instant::now()),
+            Some(RequestEvent::Finished(request, _)) => budget.request_ended(&request.id),
+            _ => {}
+        }
     }
 
     fn thread_of(&mut self, event: &reader::Event<'_>, time: Timestamp) -> Tid {
