@@ -17,6 +17,8 @@ enum kind {
     KIND_WAIT_ENDED,
     /* A thread that the iterator found off its CPU. User space reads the bytes of its stack. */
     KIND_SLEEPER,
+    /* A thread takes a signal that is likely to end its process. */
+    KIND_FATAL_SIGNAL,
 };
 
 enum flag {
@@ -49,8 +51,12 @@ struct header {
     __u64 registers[REGISTER_COUNT];
     /* Each chunk's distance from `low`, in chunks. */
     __u16 chunks[CHUNKS_PER_MESSAGE];
-    /* Of a wait: how many it stands for. */
-    __u32 weight;
+    union {
+        /* Of a wait: how many it stands for. */
+        __u32 weight;
+        /* Of a fatal signal. */
+        __u32 signal_cause;
+    };
     /* How many of the chunks are no holes. */
     __u32 filled;
     /* If not zero, the chunks from LOWER_CHUNKS on are those that end here. */

@@ -74,6 +74,7 @@ pub struct Role {
     pub is_throwing_machinery: bool,
     /// It throws again what another method threw, as an `await` does.
     pub is_rethrower: bool,
+    pub fails_fast: bool,
     pub is_pool_worker: bool,
     /// What it calls is the work of a task that awaited its caller.
     pub resumes_task: bool,
@@ -140,6 +141,7 @@ impl FrameTable {
             is_cut_marker: false,
             is_throwing_machinery: false,
             is_rethrower: false,
+            fails_fast: false,
             is_pool_worker: false,
             resumes_task: false,
             telling: Telling::Nothing,
@@ -180,6 +182,7 @@ impl FrameTable {
             is_cut_marker: StackEnd::ALL.iter().any(|end| end.marker() == Some(name)),
             is_throwing_machinery: !is_own && is_throwing,
             is_rethrower: !is_own && (short.starts_with(RETHROWER) || short.starts_with("TaskAwaiter.")),
+            fails_fast: !is_own && short == "Environment.FailFast",
             is_pool_worker: POOL_WORKERS.contains(&short.as_str()),
             resumes_task: !is_own && RESUMERS.iter().any(|part| short.contains(part)),
             telling,

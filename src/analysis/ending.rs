@@ -5,11 +5,13 @@
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
 
 use super::frame::{CodeKind, FrameId};
 use super::origin::Origin;
 use super::stack_facts::NamedStacks;
 use super::stack_table::StackId;
+use crate::model::SignalCause;
 use crate::nettrace::vitals::Exit;
 
 /// Writing a crash dump can lie between an exception and the end.
@@ -38,6 +40,29 @@ pub struct Ending {
     pub exception: Option<Thrown>,
     /// The application's method that threw the exception, or that took the signal.
     pub method: Option<FrameId>,
+    /// The end came in a method that `method` called, and that has no name.
+    pub is_in_unnamed_callee: bool,
+    pub reason: Option<Reason>,
+    /// That of the fatal signal as views show it, without the runtime's handling of it.
+    pub stack: StackId,
+}
+
+/// Why a process crashed, where its fatal signal tells.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    StackOverflow,
+    Fault,
+    FailFast,
+    /// The signal came from `kill`.
+    Sent,
+}
+
+#[derive(Clone, Copy)]
+struct FatalSignal {
+    origin: Origin,
+    stack: StackId,
+    cause: SignalCause,
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +91,34 @@ pub struct LastMoments {
     /// By thread.
     samples: Vec<LastSamples>,
     /// By process.
-    exits: FxHashMap<usize, (Origin, StackId, Exit)>,
+    exits: FxHashMap<usize, (Origin, Exit)>,
+    /// By process.
+    signals: FxHashMap<usize, FatalSignal>,
+}
+
+impl Ending {
+    fn unexplained(time: u64, exit: Exit) -> Ending {
+        Ending {
+            time,
+            exit,
+            exception: None,
+            method: None,
+            is_in_unnamed_callee: false,
+            reason: None,
+            stack: StackId::EMPTY,
+        }
+    }
+}
+
+impl FatalSignal {
+    fn reason(&self, stacks: &NamedStacks<'_>) -> Option<Reason> {
+        match self.cause {
+            SignalCause::Raised => stacks.facts(self.stack).fails_fast.then_some(Reason::FailFast),
+            SignalCause::Sent => Some(Reason::Sent),
+            SignalCause::Fault => Some(Reason::Fault),
+            SignalCause::StackOverflow => Some(Reason::StackOverflow),
+        }
+    }
 }
 
 impl LastMoments {
@@ -96,8 +148,21 @@ impl LastMoments {
         }
     }
 
-    pub fn exit(&mut self, origin: Origin, stack: StackId, exit: Exit) {
-        self.exits.insert(origin.process, (origin, stack, exit));
+    pub fn signal(&mut self, origin: Origin, stack: StackId, cause: SignalCause) {
+        // A handler reports the first signal, and then aborts or lets it come again.
+        let is_consequence = self.signals.get(&origin.process).is_some_and(|first| {
+            let age = origin.time.saturating_sub(first.origin.time);
+            // .NET lives through the first SIGABRT that it is sent.
+            let longest = if first.cause == SignalCause::Sent { LONGEST_UNEXPLAINED_DYING } else { LONGEST_DYING };
+            first.origin.thread == origin.thread && age <= longest
+        });
+        if !is_consequence {
+            self.signals.insert(origin.process, FatalSignal { origin, stack, cause });
+        }
+    }
+
+    pub fn exit(&mut self, origin: Origin, exit: Exit) {
+        self.exits.insert(origin.process, (origin, exit));
     }
 
     /// `vanished` is when the process ended, by any sign. `is_main` tells whether a thread is its first.
@@ -108,14 +173,22 @@ impl LastMoments {
         is_main: impl Fn(usize) -> bool,
         stacks: &NamedStacks<'_>,
     ) -> Option<Ending> {
-        let Some(&(origin, stack, exit)) = self.exits.get(&process) else {
+        let Some(&(origin, exit)) = self.exits.get(&process) else {
             let time = vanished?;
             let throw = self.lone_uncaught(process, time.saturating_sub(LONGEST_UNEXPLAINED_DYING))?;
             let method = self.first_thrower(throw, stacks);
-            return Some(Ending { time, exit: Exit::default(), exception: Some(throw.thrown), method });
+            return Some(Ending {
+                exception: Some(throw.thrown),
+                method,
+                ..Ending::unexplained(time, Exit::default())
+            });
         };
         let since = origin.time.saturating_sub(LONGEST_DYING);
+        let is_signalled = exit.is_crash() && exit.oom_killed != Some(true);
+        let signal = self.signals.get(&process).filter(|signal| is_signalled && signal.origin.time >= since);
+        let reason = signal.and_then(|signal| signal.reason(stacks));
         let throw = match exit.signal.map(i32::from) {
+            _ if reason.is_some() => None,
             Some(libc::SIGABRT) => match self.uncaught.get(&origin.thread) {
                 Some(throw) => {
                     Some(throw).filter(|throw| throw.origin.time >= since && !self.may_be_stale(throw, origin))
@@ -129,23 +202,28 @@ impl LastMoments {
             }
             _ => None,
         };
-        let method = match throw {
-            Some(throw) => self.first_thrower(throw, stacks),
-            None if exit.is_crash() && exit.oom_killed != Some(true) => {
-                stacks.own(stack).or_else(|| self.dying_method(origin, stacks))
-            }
-            None => None,
+        let ending = Ending { reason, ..Ending::unexplained(origin.time, exit) };
+        if let Some(throw) = throw {
+            return Some(Ending { exception: Some(throw.thrown), method: self.first_thrower(throw, stacks), ..ending });
+        }
+        let stack = match signal {
+            Some(signal) => Some(signal.stack).filter(|_| reason != Some(Reason::Sent)),
+            None => self.dying_stack(origin, stacks).filter(|_| is_signalled),
         };
-        Some(Ending { time: origin.time, exit, exception: throw.map(|throw| throw.thrown), method })
+        // An `await` that throws again is not where the trouble began.
+        let facts = stack.map(|stack| stacks.facts(stack)).filter(|facts| !facts.is_rethrow || reason.is_some());
+        let Some(facts) = facts else { return Some(ending) };
+        let stack = facts.shown_managed.filter(|_| facts.is_in_runtime).unwrap_or(facts.shown);
+        Some(Ending { method: facts.own(), is_in_unnamed_callee: facts.has_unnamed_callee, stack, ..ending })
     }
 
     /// The runtime reports a crash without unwinding, so the last samples of that thread still show its method.
-    fn dying_method(&self, exit: Origin, stacks: &NamedStacks<'_>) -> Option<FrameId> {
+    fn dying_stack(&self, exit: Origin, stacks: &NamedStacks<'_>) -> Option<StackId> {
         let samples = self.samples.get(exit.thread)?.samples.into_iter();
         let (time, stack) = samples.filter(|&(_, stack)| stacks.own(stack).is_some()).max()?;
         let facts = stacks.facts(stack);
         let is_dying = facts.is_in_runtime && !facts.is_rethrow && exit.time.saturating_sub(time) <= LONGEST_REPORTING;
-        facts.own().filter(|_| is_dying && !matches!(facts.kind(), CodeKind::Jit | CodeKind::Gc))
+        Some(stack).filter(|_| is_dying && !matches!(facts.kind(), CodeKind::Jit | CodeKind::Gc))
     }
 
     /// A runtime's last events can be lost, and among them the `catch` of an exception that is routine.

@@ -5,6 +5,7 @@ use super::classify::{FrameTable, Role, Telling};
 use super::frame::{CodeKind, Frame, FrameId};
 use super::stack_table::{StackId, StackTable};
 use super::waiting::{Hint, WaitKind};
+use crate::model::UNNAMED_DOTNET_CODE;
 
 /// What follows from the frames of one stack.
 #[derive(Default, Clone, Copy)]
@@ -22,6 +23,10 @@ pub struct Facts {
     pub is_rethrow: bool,
     /// The runtime is at work below the last own method, as it is when that method has thrown or faulted.
     pub is_in_runtime: bool,
+    /// The last own method has called managed code that has no name, and that may be the application's too.
+    pub has_unnamed_callee: bool,
+    /// The last own method has called `Environment.FailFast`.
+    pub fails_fast: bool,
     /// The frame that says most about the work, where there is no own code.
     pub telling: Option<FrameId>,
     /// Like `own`, but not a method that has only ended the await of the task which runs now.
@@ -83,6 +88,8 @@ impl Facts {
         self.service = None;
         self.shown_runtime = None;
         self.is_rethrow |= role.is_rethrower;
+        self.has_unnamed_callee |= !frame.is_named || frame.name == UNNAMED_DOTNET_CODE;
+        self.fails_fast |= role.fails_fast;
         if role.is_throwing_machinery {
             self.is_in_runtime = true;
         } else {
@@ -96,6 +103,8 @@ impl Facts {
             self.own_in_task = Some(role.frame);
             self.is_rethrow = false;
             self.is_in_runtime = false;
+            self.has_unnamed_callee = false;
+            self.fails_fast = false;
         }
         if role.telling > Telling::Nothing && role.telling >= self.how_telling {
             self.telling = Some(role.frame);

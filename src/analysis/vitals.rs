@@ -35,7 +35,7 @@ impl Vitals {
             Vital::Deadlock(deadlock) => self.add_deadlock(deadlock),
             Vital::Trigger(trigger) => self.triggers.push((time, trigger)),
             Vital::UnhandledException(exception) => self.unhandled_exception = Some(exception),
-            Vital::Exit(_) => {}
+            Vital::Exit(_) | Vital::FatalSignal(_) => {}
         }
     }
 

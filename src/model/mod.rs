@@ -8,6 +8,7 @@ mod loss;
 mod managed;
 mod memory;
 mod note;
+mod signal_cause;
 mod stack;
 mod text;
 
@@ -19,5 +20,6 @@ pub use loss::*;
 pub use managed::*;
 pub use memory::*;
 pub use note::*;
+pub use signal_cause::*;
 pub use stack::*;
 pub use text::*;

@@ -6,7 +6,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::cursor::Cursor;
-use crate::model::{EventSchema, Field, FieldKind, Tid};
+use crate::model::{EventSchema, Field, FieldKind, SignalCause, Tid};
 
 pub const PROVIDER: &str = "UCollect.Vitals";
 
@@ -20,6 +20,8 @@ pub enum Vital {
     Deadlock(Deadlock),
     Trigger(Trigger),
     UnhandledException(UnhandledException),
+    /// The row has the stack of the thread that takes it.
+    FatalSignal(SignalCause),
 }
 
 /// What a cgroup's CPU quota did in an interval. Written each second for a process that runs under one.
@@ -104,6 +106,8 @@ pub struct UnhandledException {
     pub message: String,
     /// The first of the application's own in its stack trace. Empty if there is none.
     pub method: String,
+    /// The methods of its stack trace, the innermost first. In the file they are lines, which older files lack.
+    pub stack: Vec<String>,
 }
 
 impl CpuQuota {
@@ -135,9 +139,10 @@ const POOL_QUEUE: u32 = 4;
 const DEADLOCK: u32 = 5;
 const TRIGGER: u32 = 6;
 const UNHANDLED_EXCEPTION: u32 = 7;
+const FATAL_SIGNAL: u32 = 8;
 
 /// In the order of their ids.
-static SCHEMAS: LazyLock<[Arc<EventSchema>; 7]> = LazyLock::new(|| {
+static SCHEMAS: LazyLock<[Arc<EventSchema>; 8]> = LazyLock::new(|| {
     let number = |name| Field::new(name, FieldKind::U64);
     let small = |name| Field::new(name, FieldKind::I32);
     let text = |name| Field::new(name, FieldKind::Utf16String);
@@ -154,7 +159,8 @@ static SCHEMAS: LazyLock<[Arc<EventSchema>; 7]> = LazyLock::new(|| {
         schema(POOL_QUEUE, "PoolQueue", vec![number("Length")]),
         schema(DEADLOCK, "Deadlock", vec![Field::new("Cycle", FieldKind::Array(Box::new(link)))]),
         schema(TRIGGER, "Trigger", vec![text("Condition"), text("Observed")]),
-        schema(UNHANDLED_EXCEPTION, "UnhandledException", ["Type", "Message", "Method"].map(text).into()),
+        schema(UNHANDLED_EXCEPTION, "UnhandledException", ["Type", "Message", "Method", "Stack"].map(text).into()),
+        schema(FATAL_SIGNAL, "FatalSignal", vec![small("Cause")]),
     ]
 });
 
@@ -168,6 +174,7 @@ impl Vital {
             Vital::Deadlock(_) => DEADLOCK,
             Vital::Trigger(_) => TRIGGER,
             Vital::UnhandledException(_) => UNHANDLED_EXCEPTION,
+            Vital::FatalSignal(_) => FATAL_SIGNAL,
         };
         SCHEMAS[id as usize - 1].clone()
     }
@@ -207,7 +214,9 @@ impl Vital {
                 out.text(&exception.type_name);
                 out.text(&exception.message);
                 out.text(&exception.method);
+                out.text(&exception.stack.join("\n"));
             }
+            Vital::FatalSignal(cause) => out.small(*cause as i32),
         }
         out.0
     }
@@ -250,7 +259,12 @@ impl Vital {
                 type_name: fields.utf16z()?,
                 message: fields.utf16z()?,
                 method: fields.utf16z()?,
+                stack: match fields.rest() {
+                    [] => Vec::new(),
+                    _ => fields.utf16z()?.lines().map(str::to_owned).collect(),
+                },
             }),
+            FATAL_SIGNAL => Vital::FatalSignal(SignalCause::from_number(fields.u32()?)?),
             _ => return None,
         })
     }
@@ -285,6 +299,17 @@ mod tests {
     use crate::nettrace::payload;
 
     #[test]
+    fn an_unhandled_exception_is_read_with_its_stack_or_without() {
+        let plain = UnhandledException { method: "A".into(), ..Default::default() };
+        let whole =
+            Vital::UnhandledException(UnhandledException { stack: vec!["A".into(), "B".into()], ..plain.clone() });
+        let (schema, bytes) = (whole.schema(), whole.encode());
+        assert_eq!(payload::decode(&schema.fields, &bytes).unwrap().field("Stack").unwrap().as_text(), Some("A\nB"));
+        assert_eq!(Vital::decode(&schema, &bytes), Some(whole));
+        assert_eq!(Vital::decode(&schema, &bytes[..8]), Some(Vital::UnhandledException(plain)));
+    }
+
+    #[test]
     fn each_row_is_read_back_and_fits_the_fields_that_it_declares() {
         let quota = CpuQuota { quota_us: 1, period_us: 2, throttled_us: 6, cgroup: "/é".into(), ..Default::default() };
         let memory = MemoryUse { resident_bytes: 9, anonymous_bytes: 8, managed_bytes: Some(7), ..Default::default() };
@@ -295,7 +320,7 @@ mod tests {
             (Vital::Exit(Exit::default()), "{Status=-1 Signal=0 OomKilled=-1}"),
             (Vital::Exit(Exit { status: None, signal: Some(9), oom_killed: Some(true) }), "Signal=9 OomKilled=1}"),
             (Vital::PoolQueue(PoolQueue { length: 5000 }), "{Length=5000}"),
-            (Vital::UnhandledException(UnhandledException::default()), r#"{Type="" Message="" Method=""}"#),
+            (Vital::FatalSignal(SignalCause::StackOverflow), "{Cause=4}"),
             (Vital::Deadlock(Deadlock { cycle: vec![link] }), r#"[{Thread=7 WaitsForThread=8 Lock="Account"}]}"#),
             (Vital::Trigger(Trigger { condition: "crash".into(), observed: String::new() }), r#""crash" Observed=""}"#),
         ];

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PackedEvent, RawMessage};
 use crate::dotnet::memory::CodeReader;
-use crate::model::{Activity, EventSchema, JitMethod, Loss, Note, Pid, Registers, Tid, Timestamp};
+use crate::model::{Activity, EventSchema, JitMethod, Loss, Note, Pid, Registers, SignalCause, Tid, Timestamp};
 use crate::nettrace::vitals::Vital;
 use crate::process::{Mapping, ProcessInfo};
 
@@ -130,6 +130,7 @@ pub struct Sample {
 pub enum SampleCause {
     OnCpu,
     Waiting { since: Timestamp },
+    FatalSignal(SignalCause),
 }
 
 /// The chunks of a thread's stack that changed since its last sample.

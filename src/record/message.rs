@@ -5,11 +5,12 @@ use std::ops::Range;
 use zerocopy::FromBytes;
 
 use super::{RawStack, Record, RecordKind, Sample, SampleCause, StackChange, UserStack, Wait};
-use crate::model::{Pid, Register, Registers, Tid, Timestamp};
+use crate::model::{Pid, Register, Registers, SignalCause, Tid, Timestamp};
 
 const KIND_CPU: u8 = 1;
 const KIND_WAIT_BEGAN: u8 = 2;
 const KIND_WAIT_ENDED: u8 = 3;
+const KIND_FATAL_SIGNAL: u8 = 5;
 
 const FLAG_FRESH: u8 = 1;
 const FLAG_HAS_USER: u8 = 2;
@@ -46,6 +47,7 @@ struct Header {
     runnable_ns: u64,
     registers: [u64; Register::COUNT],
     chunks: [u16; 24],
+    /// Of a fatal signal, its cause.
     weight: u32,
     _filled: u32,
     far_top: u64,
@@ -89,7 +91,7 @@ impl<'a> Message<'a> {
     /// What to apply to the thread's mirror before its stack is read.
     pub fn change(&self) -> Option<StackChange<'_>> {
         let header = &self.header;
-        (header.kind < KIND_WAIT_ENDED).then(|| StackChange {
+        (header.kind < KIND_WAIT_ENDED || header.kind == KIND_FATAL_SIGNAL).then(|| StackChange {
             sequence: header.sequence,
             is_fresh: header.flags & FLAG_FRESH != 0,
             is_signal_stack: header.flags & FLAG_SIGNAL_STACK != 0,
@@ -109,6 +111,7 @@ impl<'a> Message<'a> {
         Some(match kind {
             KIND_CPU => sample(SampleCause::OnCpu),
             KIND_WAIT_BEGAN => sample(SampleCause::Waiting { since }),
+            KIND_FATAL_SIGNAL => sample(SampleCause::FatalSignal(SignalCause::from_number(weight)?)),
             KIND_WAIT_ENDED => MessageRow::WaitEnded(Wait { since, runnable_ns, weight, stack: self.stack(leaf_only) }),
             _ => return None,
         })

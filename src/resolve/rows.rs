@@ -5,7 +5,8 @@ use super::naming::Namer;
 use super::process::Process;
 use super::stepping::Stepper;
 use super::thread::{BegunWait, Thread};
-use crate::model::{Registers, StackEnd, Tid, Timestamp};
+use crate::model::{Activity, Registers, StackEnd, Tid, Timestamp};
+use crate::nettrace::vitals::Vital;
 use crate::process::MappingKind;
 use crate::record::{Event, EventParts, RawStack, Sample, SampleCause, UserStack, Wait};
 use crate::stacks::{NodeId, Origin, OutputRow, RowKind, RowSink, Stack, StackTrie, WaitSpan};
@@ -41,6 +42,13 @@ impl RowMaker<'_> {
             // The thread woke while its stack was being read.
             SampleCause::Waiting { since } if since <= self.thread.last_ended_wait => return Ok(()),
             SampleCause::Waiting { since } => self.thread.wait = Some(self.begin_wait(&sample.stack, since)?),
+            SampleCause::FatalSignal(cause) => {
+                let stack = self.stack(&sample.stack.user, &[], Position::Interrupted)?;
+                let vital = Vital::FatalSignal(cause);
+                let (schema, payload) = (&vital.schema(), &vital.encode());
+                let event = EventParts { schema, payload, activity: &Activity::default(), stack: &[] };
+                self.write_event(event, stack.leaf, sink);
+            }
         }
         if !matches!(sample.stack.user, UserStack::Copied { .. }) {
             self.thread.mirror.settle();

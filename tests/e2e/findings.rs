@@ -46,9 +46,68 @@ fn a_crash_is_blamed_on_the_exception_that_nobody_caught() {
                 json!(["crash", "SIGABRT", "TillException", "Till.Close", false]),
                 "{kind} {major}"
             );
+            assert_eq!(found["stack"][0], "Till.Close");
         }
         let found = first_finding_of_its_end(&mishap("exit", 10), "exit.nettrace");
         assert_eq!(json!([found["kind"], found["status"]]), json!(["exit", 3]));
+    });
+}
+
+#[test]
+fn a_crash_without_an_exception_is_explained_by_its_signal() {
+    isolated(|| {
+        for (kind, major, reason, method) in [
+            ("overflow", 8, json!("stack-overflow"), "Brink.Descend"),
+            ("overflow", 10, json!("stack-overflow"), "Brink.Descend"),
+            ("fault", 8, json!("fault"), "Brink.Scribble"),
+            ("fault", 10, json!("fault"), "Brink.Scribble"),
+            ("fail-fast", 8, Value::Null, "Brink.GiveUp"),
+            ("fail-fast", 10, json!("fail-fast"), "Brink.GiveUp"),
+        ] {
+            let found = first_finding_of_its_end(&mishap(kind, major), &format!("{kind}{major}.nettrace"));
+            let facts = json!([found["reason"], found["method"], found["exception"]]);
+            assert_eq!(facts, json!([reason, method, null]), "{kind} {major}: {found:#}");
+        }
+        Trace::read("fault10.nettrace");
+        assert_contains(&report(&["fault10.nettrace"]), "Stack: Brink.Scribble < Brink.Approach");
+
+        // Its name is known only if the runtime happened to send its events in its last moment.
+        let found = first_finding_of_its_end(&mishap("new-code", 10), "new.nettrace");
+        let names = json!([found["method"], found["caller"]]);
+        assert!([json!([null, "Brink.Approach"]), json!(["Brink.Scribble", null])].contains(&names), "{found:#}");
+
+        sh("rm go");
+        let found = first_finding_of_its_end(&Process::ready(cmd![native("null_write.c")]), "native.nettrace");
+        assert_eq!(json!([found["signal"], found["method"], found["stack"][1]]), json!(["SIGSEGV", "store", "main"]));
+    });
+}
+
+#[test]
+fn a_signal_from_outside_is_blamed_on_no_method() {
+    isolated(|| {
+        let workload = busy();
+        let mut recording = Recording::start(args!["-p", workload.pid()]);
+        workload.signal(Signal::SIGABRT);
+        assert_eq!(recording.wait(), 0);
+        let found = &findings("out.nettrace")[0];
+        assert_eq!(json!([found["reason"], found["method"], found["stack"]]), json!(["sent", null, []]), "{found:#}");
+    });
+}
+
+#[test]
+fn a_heap_that_fills_its_share_of_the_limit_is_named() {
+    isolated(|| {
+        let (group, is_v1) = limited("memory");
+        group.set(if is_v1 { "memory.limit_in_bytes" } else { "memory.max" }, "120M");
+        let mut command = managed("Mishaps", 10).command(["full-heap"]);
+        // What the runtime would choose, had it started in the cgroup.
+        command.env("DOTNET_GCHeapHardLimit", format!("{:x}", 90 << 20));
+        let workload = Process::ready(command);
+        group.add(workload.pid());
+        let found = first_finding_of_its_end(&workload, "out.nettrace");
+        assert_contains(found["text"].as_str().unwrap(), "probably on an OutOfMemoryException");
+        // All that the signal shows is that an async Main threw it again.
+        assert_eq!(json!([found["method"], found["caller"]]), json!([null, null]), "{found:#}");
     });
 }
 

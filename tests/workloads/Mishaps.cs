@@ -1,4 +1,4 @@
-// Goes wrong in one known way when a file named "go" appears. Usage: Mishaps throw|await|exit|burst|leak|native|hog
+// Goes wrong in one known way when a file named "go" appears. Usage: Mishaps KIND
 using System.Runtime.CompilerServices;
 using System.Runtime.InteropServices;
 
@@ -8,6 +8,8 @@ Console.WriteLine("ready");
 while (!File.Exists("go")) Thread.Sleep(10);
 switch (args[0])
 {
+    case "overflow" or "fail-fast" or "fault" or "new-code": Brink.Approach(args[0]); break;
+    case "full-heap": Hoarder.FillHeap(); break;
     case "throw": Till.Close(); break;
     case "await": await Till.CloseLaterAsync(); break;
     case "exit": return 3;
@@ -31,6 +33,38 @@ static class Till
     {
         await Task.Delay(10);
         Close();
+    }
+}
+
+static class Brink
+{
+    // The pause lets the runtime tell of the methods so far. It never tells of those from its last 100 ms.
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    public static void Approach(string kind)
+    {
+        foreach (bool isFatal in new[] { false, true })
+        {
+            Thread.Sleep(300);
+            if (kind == "overflow") Descend(isFatal ? -1 : 1);
+            if (kind == "fail-fast") GiveUp(isFatal);
+            if (kind == "fault") Scribble(isFatal);
+            if (kind == "new-code" && isFatal) Scribble(true);
+        }
+    }
+
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.NoOptimization)]
+    static int Descend(int depth) => depth == 0 ? 0 : Descend(depth - 1) + 1;
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static void GiveUp(bool isFatal)
+    {
+        if (isFatal) Environment.FailFast("no way on");
+    }
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static unsafe void Scribble(bool isFatal)
+    {
+        if (isFatal) *(int*)0x1234_5678 = 1;
     }
 }
 
@@ -62,7 +96,7 @@ static class Backlog
     }
 }
 
-// Each keeps about 5 MB a second.
+// Each Keep takes about 5 MB a second.
 static class Hoarder
 {
     static readonly List<byte[]> Kept = [];
@@ -75,6 +109,12 @@ static class Hoarder
             if (round % 50 == 0) GC.Collect();
             Thread.Sleep(10);
         }
+    }
+
+    // Takes 10 MB a second, so that the last look at the heap finds it nearly full.
+    public static void FillHeap()
+    {
+        for (; ; Thread.Sleep(20)) Kept.Add(new byte[200_000]);
     }
 
     public static unsafe void KeepNative(int pause)

@@ -4,10 +4,14 @@ use serde_json::json;
 
 use super::finding::{Finding, Rank};
 use super::subject::{Subject, brief, brief_type};
-use crate::analysis::ending::Ending;
+use crate::analysis::ending::{Ending, Reason};
 use crate::analysis::figures::seconds;
 use crate::analysis::words::{clipped, megabytes, number};
 
+/// Under a cgroup's limit the GC keeps to this share of it, unless it is told otherwise.
+const GC_SHARE_OF_LIMIT: f64 = 0.75;
+const NEARLY_FULL: f64 = 0.8;
+const MOST_FRAMES: usize = 64;
 const MESSAGE_WIDTH: usize = 80;
 /// How much of the time before the end the next step shows.
 const LAST_MOMENTS: u64 = 1_000_000_000;
@@ -33,8 +37,12 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
 fn crash<'a>(subject: &Subject<'a>, ending: &Ending) -> Finding<'a> {
     let exit = ending.exit;
     let at = number(seconds(ending.time));
-    let (exception, method) = exception_and_method(subject, ending);
-    let place = method.map(|method| format!(" in {}", brief(method))).unwrap_or_default();
+    let Culprit { exception, method, caller, stack } = culprit(subject, ending);
+    let place = match (method, caller) {
+        (Some(method), _) => format!(" in {}", brief(method)),
+        (None, Some(caller)) => format!(" below {}, in unnamed code", brief(caller)),
+        (None, None) => String::new(),
+    };
     let signal = exit.signal_name();
     let text = match (exception, signal.as_deref()) {
         _ if exit.oom_killed == Some(true) => {
@@ -51,30 +59,74 @@ fn crash<'a>(subject: &Subject<'a>, ending: &Ending) -> Finding<'a> {
         (None, Some("SIGKILL")) => {
             format!("was killed at {at} s by SIGKILL, perhaps for lack of memory{}", memory_at_end(subject))
         }
-        (None, Some("SIGABRT")) if subject.process.is_dotnet => {
-            format!("crashed at {at} s by SIGABRT{place}; the trace has no exception for it, so see its standard error")
-        }
-        (None, signal) => format!("crashed at {at} s by {}{place}", signal.unwrap_or("a signal")),
+        (None, signal) => describe_signal(subject, ending, signal.unwrap_or("a signal"), &place),
     };
     let fields = json!({
         "at_seconds": seconds(ending.time),
         "signal": signal,
         "exception": exception.map(|(type_name, _)| type_name),
         "method": method,
+        "caller": caller,
+        "stack": stack,
+        "reason": ending.reason,
         "oom_killed": exit.oom_killed,
     });
     subject.finding("crash", Rank::Ended, &text, next_step(subject, ending), fields)
 }
 
-/// The exception is a type and a message. What the runtime printed is certain, while its last events may be missing.
-fn exception_and_method<'a>(subject: &Subject<'a>, ending: &Ending) -> (Option<(&'a str, &'a str)>, Option<&'a str>) {
-    if let Some(printed) = &subject.process.vitals.unhandled_exception {
+fn describe_signal(subject: &Subject<'_>, ending: &Ending, signal: &str, place: &str) -> String {
+    let at = number(seconds(ending.time));
+    let is_runtime_abort = signal == "SIGABRT" && subject.process.is_dotnet;
+    match ending.reason {
+        Some(Reason::StackOverflow) => format!("crashed at {at} s on a stack overflow{place}"),
+        Some(Reason::FailFast) => format!("ended itself at {at} s with Environment.FailFast{place}"),
+        Some(Reason::Sent) => format!("was killed at {at} s by {signal}, which was sent to it with `kill`"),
+        Some(Reason::Fault) if is_runtime_abort => format!("crashed at {at} s on an invalid memory access{place}"),
+        None if is_runtime_abort => match full_heap(subject) {
+            Some(heap) => format!("crashed at {at} s{place}, probably on an OutOfMemoryException: {heap}"),
+            None => format!(
+                "crashed at {at} s by SIGABRT{place}; the trace has no exception for it, so see its standard error"
+            ),
+        },
+        _ => format!("crashed at {at} s by {signal}{place}"),
+    }
+}
+
+/// What the trace knows of a crash.
+struct Culprit<'a> {
+    /// Its type and its message.
+    exception: Option<(&'a str, &'a str)>,
+    method: Option<&'a str>,
+    /// The nearest own method, where the crash was in code that it called and that has no name.
+    caller: Option<&'a str>,
+    /// The innermost first.
+    stack: Vec<&'a str>,
+}
+
+/// What the runtime printed is certain, while its last events may be missing.
+fn culprit<'a>(subject: &Subject<'a>, ending: &Ending) -> Culprit<'a> {
+    let printed = subject.process.vitals.unhandled_exception.as_ref();
+    // The last text of a thread that fails fast may be of an exception that it has just logged.
+    if let Some(printed) = printed.filter(|_| ending.reason.is_none()) {
         let method = Some(printed.method.as_str()).filter(|method| !method.is_empty());
-        return (Some((&printed.type_name, &printed.message)), method);
+        let stack = printed.stack.iter().map(String::as_str).collect();
+        return Culprit { exception: Some((&printed.type_name, &printed.message)), method, caller: None, stack };
     }
     let text = |id| subject.trace.text(id);
     let exception = ending.exception.map(|thrown| (text(thrown.type_name), text(thrown.message)));
-    (exception, ending.method.map(|method| subject.method(Some(method))))
+    let nearest = ending.method.map(|method| subject.method(Some(method)));
+    let (method, caller) = if ending.is_in_unnamed_callee { (None, nearest) } else { (nearest, None) };
+    let frames = subject.trace.code_frames(ending.stack).map(|frame| subject.trace.frame(frame).name.as_str());
+    Culprit { exception, method, caller, stack: frames.take(MOST_FRAMES).collect() }
+}
+
+/// The runtime has no memory left to report that exception with, so only the heap's size can tell of it.
+fn full_heap(subject: &Subject<'_>) -> Option<String> {
+    let (_, memory) = subject.process.vitals.memory.last()?;
+    let heap = memory.managed_bytes? as f64;
+    let allowed = GC_SHARE_OF_LIMIT * memory.limit_bytes? as f64;
+    let words = format!("its heap last had {} of the {} that the GC may use", megabytes(heap), megabytes(allowed));
+    (NEARLY_FULL * allowed..=allowed).contains(&heap).then_some(words)
 }
 
 fn failure<'a>(subject: &Subject<'a>, ending: &Ending, status: u8) -> Finding<'a> {
@@ -91,7 +143,8 @@ fn memory_at_end(subject: &Subject<'_>) -> String {
 
 fn next_step(subject: &Subject<'_>, ending: &Ending) -> String {
     let last_moments = ending.time.saturating_sub(LAST_MOMENTS)..subject.trace.length;
-    if ending.exit.oom_killed == Some(true) && !subject.process.gc.collections.is_empty() {
+    let ran_out = ending.exit.oom_killed == Some(true) || ending.reason.is_none() && full_heap(subject).is_some();
+    if ran_out && !subject.process.gc.collections.is_empty() {
         subject.report(if subject.trace.allocations.is_empty() { "gc" } else { "alloc" })
     } else if ending.exception.is_some() {
         subject.report_of("exceptions --tree", last_moments)

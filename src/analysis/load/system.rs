@@ -100,9 +100,10 @@ impl Loading<'_> {
     /// A row that this version does not know is no damage: a later ucollect may have written it.
     pub(super) fn add_vital(&mut self, event: &Event<'_>, origin: Origin) -> Option<()> {
         match Vital::decode(event.schema, event.payload).filter(|_| self.chosen.contains(origin.time)) {
-            Some(Vital::Exit(exit)) => {
+            Some(Vital::Exit(exit)) => self.last_moments.exit(origin, exit),
+            Some(Vital::FatalSignal(cause)) => {
                 let stack = self.stack(event, origin);
-                self.last_moments.exit(origin, stack, exit);
+                self.last_moments.signal(origin, stack, cause);
             }
             Some(vital) => {
                 let process = &mut self.table.processes[origin.process];

@@ -13,6 +13,7 @@ use crate::analysis::{SampleKind, Trace};
 const DETAIL_PERCENT: f64 = 15.0;
 const MOST_DETAILED: usize = 2;
 const MOST_FINDINGS: usize = 5;
+const MOST_STACK_FRAMES: usize = 5;
 const NAME_WIDTH: usize = 48;
 
 /// The summary view.
@@ -118,11 +119,22 @@ fn write_findings(page: &mut Page<'_>, findings: &[Finding<'_>]) {
     }
     for (finding, number) in findings.iter().take(MOST_FINDINGS).zip(1..) {
         page.line(format!("{number}. {}", finding.text));
+        if let Some(stack) = finding.fields["stack"].as_array().filter(|stack| !stack.is_empty()) {
+            page.line(format!("   Stack: {}", innermost_frames(stack)));
+        }
         page.line(format!("   Next: {}", finding.next));
     }
     if findings.len() > MOST_FINDINGS {
         page.line(format!("{} more like these are in --json", findings.len() - MOST_FINDINGS));
     }
+}
+
+fn innermost_frames(stack: &[serde_json::Value]) -> String {
+    let mut names: Vec<_> = stack.iter().filter_map(|name| Some(clipped(name.as_str()?, NAME_WIDTH))).collect();
+    names.dedup();
+    let rest = if names.len() > MOST_STACK_FRAMES { " < ..." } else { "" };
+    names.truncate(MOST_STACK_FRAMES);
+    format!("{}{rest}", names.join(" < "))
 }
 
 fn write_processes(page: &mut Page<'_>, summary: &Summary<'_>) {

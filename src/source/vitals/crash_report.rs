@@ -9,6 +9,7 @@ const LENGTH_OFFSET: usize = 8;
 const CHARACTERS_OFFSET: usize = 12;
 /// A report that was followed by more allocations is of an exception that the program logged, and lived through.
 const MOST_BYTES_AFTER: usize = 128;
+const MOST_FRAMES: usize = 64;
 
 /// The report among a thread's last objects. `bytes` end where its next object would start.
 pub fn find(bytes: &[u8]) -> Option<String> {
@@ -32,11 +33,13 @@ pub fn parse(text: &str) -> Option<UnhandledException> {
     let type_name = first_line.split([':', ' ']).next().filter(|name| !name.is_empty())?;
     let message = first_line.split_once(": ").map_or("", |(_, message)| message);
     let frames = text.lines().filter_map(|line| line.strip_prefix(FRAME_PREFIX)?.split_once('('));
-    let own = frames.map(|(path, _)| path).find(|path| !is_framework_function(path));
+    let paths = frames.map(|(path, _)| path);
+    let own = paths.clone().find(|path| !is_framework_function(path));
     Some(UnhandledException {
         type_name: type_name.to_owned(),
         message: message.to_owned(),
         method: own.map(method_name).unwrap_or_default(),
+        stack: paths.take(MOST_FRAMES).map(method_name).collect(),
     })
 }
 
@@ -52,7 +55,7 @@ mod tests {
     use super::*;
 
     fn fields(text: &str) -> [String; 3] {
-        let UnhandledException { type_name, message, method } = parse(text).unwrap();
+        let UnhandledException { type_name, message, method, .. } = parse(text).unwrap();
         [type_name, message, method]
     }
 
@@ -62,6 +65,7 @@ mod tests {
                     at System.Net.Sockets.Socket.Connect(EndPoint remoteEP)\n   \
                     at Shop.Till.<>c__DisplayClass1_0.<Open>b__0() in /src/Till.cs:line 3\n   at Shop.Till.Clo";
         assert_eq!(fields(text), ["System.Net.Sockets.SocketException", "Refused: db", "Till.Open"]);
+        assert_eq!(parse(text).unwrap().stack, ["Socket.Connect", "Till.Open"]);
         assert_eq!(fields("Oops\n   at System.Linq.Enumerable.Fir"), ["Oops", "", ""]);
         assert_eq!(parse(""), None);
     }
@@ -77,18 +81,18 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(crate::dotnet::testing::seeded())]
+        #![proptest_config(crate::dotnet::testing::seeded())]
 
-            #[test]
-            fn no_bytes_panic(bytes in prop::collection::vec(prop_oneof![Just(0), 0..20_u8, any::<u8>()], 0..80)) {
-                prop_assert_eq!(find(&bytes), None);
-            }
+        #[test]
+        fn no_bytes_panic(bytes in prop::collection::vec(prop_oneof![Just(0), 0..20_u8, any::<u8>()], 0..80)) {
+            prop_assert_eq!(find(&bytes), None);
+        }
 
-    #[test]
-            fn a_type_is_one_word_of_the_text(text in "(\n   at |[.<>(): é\n]|Till){0,12}") {
-                if let Some(exception) = parse(&text) {
-                    prop_assert!(text.contains(&exception.type_name) && !exception.type_name.contains([' ', '\n']));
-                }
+        #[test]
+        fn a_type_is_one_word_of_the_text(text in "(\n   at |[.<>(): é\n]|Till){0,12}") {
+            if let Some(exception) = parse(&text) {
+                prop_assert!(text.contains(&exception.type_name) && !exception.type_name.contains([' ', '\n']));
             }
         }
+    }
 }
