@@ -63,12 +63,6 @@ int on_signal(__u64 *arguments)
 {
     if ((int)arguments[0] == SIGABRT)
         note_abort(bpf_get_current_task_btf());
-    return 0;
-}
-
-SEC("tp_btf/signal_deliver")
-int on_fatal_signal(__u64 *arguments)
-{
     note_signal(arguments, arguments[0], (void *)arguments[1], (void *)arguments[2]);
     return 0;
 }

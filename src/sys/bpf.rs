@@ -55,7 +55,7 @@ impl AbortWatch {
 /// The loaded sampler.
 pub struct Programs {
     links: Vec<Link>,
-    _lasting_links: [Link; 3],
+    _lasting_links: [Link; 2],
     skeleton: generated::SamplerSkel<'static>,
 }
 
@@ -118,11 +118,8 @@ impl Programs {
             skeleton.maps.wanted_names.update(&key, &[1], MapFlags::ANY)?;
         }
         let programs = &skeleton.progs;
-        let _lasting_links = [
-            programs.on_exit.attach().map_err(explain)?,
-            programs.on_signal.attach().map_err(explain)?,
-            programs.on_fatal_signal.attach().map_err(explain)?,
-        ];
+        let _lasting_links =
+            [programs.on_exit.attach().map_err(explain)?, programs.on_signal.attach().map_err(explain)?];
         Ok(Programs { links: Vec::new(), _lasting_links, skeleton })
     }
 
