@@ -28,7 +28,7 @@ impl Collector {
     fn start(self, pid: u32) -> Process {
         let _ = fs::remove_file("out");
         // ucollect raises its own priority. Without the same, the others starve among 200 threads, and look cheap.
-        let mut command = cmd!["nice", "-n", if matches!(self, Collector::Ours(_)) { 0 } else { -10 }];
+        let mut command = cmd!["nice", "-n", if matches!(self, Collector::Ours(_)) { 0 } else { -20 }];
         match self {
             // The sandbox holds the workload and its children, and nothing else that runs.
             Collector::Ours(release) => command.arg(&releases()[release].1).args(ALL_CPU).args(["-o", "out"]),
