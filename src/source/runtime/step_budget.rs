@@ -15,7 +15,7 @@ const MOST_OWED: f64 = 200_000.0;
 const SHORTEST_SPELL: Duration = Duration::from_millis(200);
 /// A long poll or a WebSocket may never end.
 const LONGEST_REQUEST: Duration = Duration::from_secs(5);
-const MAX_OPEN_REQUESTS: usize = 4096;
+const MAX_REQUESTS: usize = 16_384;
 const MAX_ID_BYTES: usize = 256;
 
 /// How many events one process may still write about the steps of its requests.
@@ -26,11 +26,19 @@ pub struct StepBudget {
     spell_began: Option<Instant>,
     /// The requests that the spell waits for, by id, and when each began.
     open_requests: FxHashMap<String, Instant>,
+    /// A runtime sends one thread's events after another's, so an end can come before its start.
+    early_ends: FxHashMap<String, Instant>,
 }
 
 impl StepBudget {
     pub fn new(now: Instant) -> StepBudget {
-        StepBudget { balance: MOST_SAVED, balanced_at: now, spell_began: None, open_requests: FxHashMap::default() }
+        StepBudget {
+            balance: MOST_SAVED,
+            balanced_at: now,
+            spell_began: None,
+            open_requests: FxHashMap::default(),
+            early_ends: FxHashMap::default(),
+        }
     }
 
     pub fn begin_spell(&mut self, now: Instant) {
@@ -43,14 +51,15 @@ impl StepBudget {
     }
 
     pub fn request_started(&mut self, id: String, now: Instant) {
-        let has_room = self.open_requests.len() < MAX_OPEN_REQUESTS && id.len() <= MAX_ID_BYTES;
-        if has_room && !self.is_used_up(now) {
+        if self.early_ends.remove(&id).is_none() && self.takes_note_of(&id, now) {
             self.open_requests.insert(id, now);
         }
     }
 
-    pub fn request_ended(&mut self, id: &str) {
-        self.open_requests.remove(id);
+    pub fn request_ended(&mut self, id: String, now: Instant) {
+        if self.open_requests.remove(&id).is_none() && self.takes_note_of(&id, now) {
+            self.early_ends.insert(id, now);
+        }
     }
 
     /// Returns whether it is time to stop following.
@@ -58,7 +67,9 @@ impl StepBudget {
         let earned = now.duration_since(self.balanced_at).as_secs_f64() * EVENTS_A_SECOND;
         self.balance = (self.balance + earned).min(MOST_SAVED) - events as f64;
         self.balanced_at = now;
-        self.open_requests.retain(|_, began| now.duration_since(*began) < LONGEST_REQUEST);
+        for requests in [&mut self.open_requests, &mut self.early_ends] {
+            requests.retain(|_, seen| now.duration_since(*seen) < LONGEST_REQUEST);
+        }
         self.is_used_up(now) && (self.open_requests.is_empty() || self.balance < -MOST_OWED)
     }
 
@@ -67,7 +78,13 @@ impl StepBudget {
         self.spend(0, now);
         self.spell_began = None;
         self.open_requests.clear();
+        self.early_ends.clear();
         Duration::from_secs_f64((MOST_SAVED - self.balance) / EVENTS_A_SECOND)
+    }
+
+    fn takes_note_of(&self, id: &str, now: Instant) -> bool {
+        let has_room = self.open_requests.len() + self.early_ends.len() < MAX_REQUESTS && id.len() <= MAX_ID_BYTES;
+        has_room && !self.is_used_up(now)
     }
 
     fn is_used_up(&self, now: Instant) -> bool {
@@ -93,7 +110,7 @@ mod tests {
             now += TICK;
             tick += 1;
             budget.request_started(tick.to_string(), now);
-            budget.request_ended(&tick.saturating_sub(request_ticks).to_string());
+            budget.request_ended(tick.saturating_sub(request_ticks).to_string(), now);
             if budget.spend(events_a_second / 10, now) {
                 now += budget.end_spell(now);
                 budget.begin_spell(now);
@@ -110,6 +127,16 @@ mod tests {
             let written = spells(100_000, request_ticks).iter().sum::<usize>() * 10_000;
             assert!((1900..2200).contains(&(written / 3600)), "{written} events");
         }
+    }
+
+    #[test]
+    fn an_end_that_comes_before_its_start_is_not_waited_for() {
+        let now = Instant::now();
+        let mut budget = StepBudget::new(now);
+        budget.begin_spell(now);
+        budget.request_ended("a".into(), now);
+        budget.request_started("a".into(), now);
+        assert!(budget.spend(20_000, now + SHORTEST_SPELL));
     }
 
     #[test]

@@ -243,7 +243,7 @@ impl Stream<'_> {
         }
         match RequestEvent::parse(event.schema, event.payload) {
             Some(RequestEvent::Started(request)) => budget.request_started(request.id, Instant::now()),
-            Some(RequestEvent::Finished(request, _)) => budget.request_ended(&request.id),
+            Some(RequestEvent::Finished(request, _)) => budget.request_ended(request.id, Instant::now()),
             _ => {}
         }
     }
