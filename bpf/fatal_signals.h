@@ -49,7 +49,7 @@ static __always_inline enum signal_cause cause_of(struct signal_facts *signal, s
     return signal->code > 0 ? CAUSE_FAULT : CAUSE_RAISED;
 }
 
-/* Interrupts are off here, so no sample can use the scratch space meanwhile. */
+/* Interrupts are off here, so no sample uses the scratch space meanwhile. With PREEMPT_RT one can, and spoil this stack. */
 static __always_inline void note_signal(void *context, __u32 number, void *info, void *action)
 {
     struct task_struct *task = bpf_get_current_task_btf();

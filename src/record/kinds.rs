@@ -29,13 +29,7 @@ impl Record {
     }
 
     pub fn vital(pid: Pid, time: Timestamp, vital: &Vital) -> Record {
-        let event = Event {
-            schema: vital.schema(),
-            payload: vital.encode(),
-            activity: Activity::default(),
-            stack: RawStack::default(),
-        };
-        Record::about(pid, time, RecordKind::Event(Box::new(event)))
+        Record::about(pid, time, RecordKind::Event(Box::new(Event::of_vital(vital))))
     }
 
     /// Roughly the memory that it holds.
@@ -176,6 +170,22 @@ pub struct Event {
     pub payload: Vec<u8>,
     pub activity: Activity,
     pub stack: RawStack,
+}
+
+impl Event {
+    /// It has no stack yet.
+    pub fn fatal_signal(cause: SignalCause) -> Event {
+        Event::of_vital(&Vital::FatalSignal(cause))
+    }
+
+    fn of_vital(vital: &Vital) -> Event {
+        Event {
+            schema: vital.schema(),
+            payload: vital.encode(),
+            activity: Activity::default(),
+            stack: RawStack::default(),
+        }
+    }
 }
 
 /// What is known of a stack before it is unwound and named. Addresses are leaf first.

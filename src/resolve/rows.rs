@@ -5,8 +5,7 @@ use super::naming::Namer;
 use super::process::Process;
 use super::stepping::Stepper;
 use super::thread::{BegunWait, Thread};
-use crate::model::{Activity, Registers, StackEnd, Tid, Timestamp};
-use crate::nettrace::vitals::Vital;
+use crate::model::{Registers, StackEnd, Tid, Timestamp};
 use crate::process::MappingKind;
 use crate::record::{Event, EventParts, RawStack, Sample, SampleCause, UserStack, Wait};
 use crate::stacks::{NodeId, Origin, OutputRow, RowKind, RowSink, Stack, StackTrie, WaitSpan};
@@ -44,10 +43,8 @@ impl RowMaker<'_> {
             SampleCause::Waiting { since } => self.thread.wait = Some(self.begin_wait(&sample.stack, since)?),
             SampleCause::FatalSignal(cause) => {
                 let stack = self.stack(&sample.stack.user, &[], Position::Interrupted)?;
-                let vital = Vital::FatalSignal(cause);
-                let (schema, payload) = (&vital.schema(), &vital.encode());
-                let event = EventParts { schema, payload, activity: &Activity::default(), stack: &[] };
-                self.write_event(event, stack.leaf, sink);
+                let Event { schema, payload, activity, .. } = &Event::fatal_signal(cause);
+                self.write_event(EventParts { schema, payload, activity, stack: &[] }, stack.leaf, sink);
             }
         }
         if !matches!(sample.stack.user, UserStack::Copied { .. }) {
