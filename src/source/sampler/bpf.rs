@@ -122,33 +122,21 @@ impl BpfSampler {
     }
 
     fn fetch_sleepers(&mut self, before: Timestamp, out: &mut dyn FnMut(Record)) -> anyhow::Result<()> {
+        let mut drained = Vec::new();
         let fetch_stacks = |mut messages: &[u8]| {
             while let Some(message) = Message::take(&mut messages) {
                 out(message.into_sleeper(read_stack, clock::now));
             }
+            // Thousands of stacks take longer to read than the threads that wake meanwhile take to fill a ring.
+            empty_rings(&mut self.rings, &mut self.throttling, &mut self.messages, &mut drained);
+            drained.drain(..).for_each(&mut *out);
         };
         self.programs.find_sleepers(before, fetch_stacks).context("cannot list the sleeping threads")
     }
 
     /// Returns the new losses.
     pub fn drain(&mut self, out: &mut Vec<Record>) -> Vec<(Loss, u64)> {
-        for ring in &mut self.rings {
-            let cpu = ring.cpu();
-            ring.drain(|record| {
-                if let Some((perf_record::SAMPLE, _, Fields([_, _, _, _, raw @ ..]))) = Fields::of_record(record) {
-                    self.throttling.see_target_sample(cpu);
-                    self.messages.add(raw, cpu, out);
-                    return;
-                }
-                match perf_record::parse(record, &SampleParts::default()) {
-                    Some(PerfRecord::Throttled(time)) => self.throttling.pause(cpu, time),
-                    Some(PerfRecord::Unthrottled(time)) => self.throttling.resume(cpu, time),
-                    // The program counts its own losses, so the ring's records of them are passed over.
-                    _ => {}
-                }
-            });
-        }
-        self.messages.seal(out);
+        empty_rings(&mut self.rings, &mut self.throttling, &mut self.messages, out);
         let mut losses = vec![(Loss::SamplesThrottled, self.throttling.take_lost())];
         for ((loss, total), reported) in self.programs.losses().into_iter().zip(&mut self.reported_losses) {
             losses.push((loss, total - *reported));
@@ -156,6 +144,26 @@ impl BpfSampler {
         }
         losses
     }
+}
+
+fn empty_rings(rings: &mut [Ring], throttling: &mut Throttling, messages: &mut MessageBuffer, out: &mut Vec<Record>) {
+    for ring in rings {
+        let cpu = ring.cpu();
+        ring.drain(|record| {
+            if let Some((perf_record::SAMPLE, _, Fields([_, _, _, _, raw @ ..]))) = Fields::of_record(record) {
+                throttling.see_target_sample(cpu);
+                messages.add(raw, cpu, out);
+                return;
+            }
+            match perf_record::parse(record, &SampleParts::default()) {
+                Some(PerfRecord::Throttled(time)) => throttling.pause(cpu, time),
+                Some(PerfRecord::Unthrottled(time)) => throttling.resume(cpu, time),
+                // The program counts its own losses, so the ring's records of them are passed over.
+                _ => {}
+            }
+        });
+    }
+    messages.seal(out);
 }
 
 pub fn default_buffer(options: &SamplerOptions) -> usize {
