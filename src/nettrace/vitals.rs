@@ -307,6 +307,8 @@ mod tests {
         assert_eq!(payload::decode(&schema.fields, &bytes).unwrap().field("Stack").unwrap().as_text(), Some("A\nB"));
         assert_eq!(Vital::decode(&schema, &bytes), Some(whole));
         assert_eq!(Vital::decode(&schema, &bytes[..8]), Some(Vital::UnhandledException(plain)));
+        let mut cut_lengths = (0..bytes.len()).filter(|&length| length != 8);
+        assert!(cut_lengths.all(|length| Vital::decode(&schema, &bytes[..length]).is_none()));
     }
 
     #[test]

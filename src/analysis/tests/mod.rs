@@ -1,5 +1,5 @@
 //! Traces written row by row, for the cases that a real recording shows only by chance.
 
 mod loading;
-pub mod memory;
-mod script;
+mod memory;
+pub mod script;

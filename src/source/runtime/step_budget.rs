@@ -124,8 +124,9 @@ mod tests {
     fn a_quiet_service_is_always_followed_and_a_busy_one_keeps_to_the_budget() {
         assert!(spells(1500, 0).is_empty());
         for request_ticks in [0, 10, usize::MAX] {
-            let written = spells(100_000, request_ticks).iter().sum::<usize>() * 10_000;
-            assert!((1900..2200).contains(&(written / 3600)), "{written} events");
+            let spells = spells(100_000, request_ticks);
+            let (written, rests) = (spells.iter().sum::<usize>() * 10_000, spells.len());
+            assert!((1900..2200).contains(&(written / 3600)) && rests > 10, "{written} events, {rests} rests");
         }
     }
 
