@@ -5,6 +5,7 @@
 #define SIGTRAP 5
 #define SIGBUS 7
 #define SIGFPE 8
+#define SIGKILL 9
 #define SIGSEGV 11
 #define SIGSYS 31
 #define CRASH_SIGNALS (1 << SIGILL | 1 << SIGTRAP | 1 << SIGABRT | 1 << SIGBUS | 1 << SIGFPE | 1 << SIGSEGV | 1U << SIGSYS)
@@ -60,11 +61,13 @@ static __always_inline void note_signal(void *context, __u32 number, void *info,
     __u64 handler = 0;
     if (bpf_probe_read_kernel(&signal, sizeof signal, info) || bpf_probe_read_kernel(&handler, sizeof handler, action))
         return;
+    if (handler == SIG_DFL)
+        note_fatal_thread(task, &who);
     enum signal_cause cause = cause_of(&signal, task, who.pid, handler != SIG_DFL);
-    __u64 now = bpf_ktime_get_ns();
-    struct message *message = begin_message(&who, now);
+    __u32 zero = 0;
+    struct message *message = bpf_map_lookup_elem(&scratch, &zero);
     if (cause == NOT_FATAL || !message)
         return;
     message->header.signal_cause = cause;
-    count_loss(&lost_samples, capture(context, task, &who, now, KIND_FATAL_SIGNAL, false));
+    count_loss(&lost_samples, capture(context, task, &who, bpf_ktime_get_ns(), KIND_FATAL_SIGNAL, false));
 }

@@ -63,6 +63,8 @@ int on_signal(__u64 *arguments)
 {
     if ((int)arguments[0] == SIGABRT)
         note_abort(bpf_get_current_task_btf());
+    if ((int)arguments[0] == SIGKILL)
+        note_kill(bpf_get_current_task_btf());
     note_signal(arguments, arguments[0], (void *)arguments[1], (void *)arguments[2]);
     return 0;
 }

@@ -258,10 +258,9 @@ impl Collector {
                     runtimes.process_ended(pid, stop_reason(ending))
                 }
                 (TargetChange::Exited(target), _) => {
-                    let told = self.sources.sampler.take_exit(target.pid);
-                    let last_objects = target.is_dotnet.then(|| self.sources.sampler.take_last_objects(target.pid));
+                    let records = exit_records(target, &mut self.sources.sampler);
                     if self.is_sampling {
-                        self.records.extend(exit_records(target, told, last_objects.flatten()));
+                        self.records.extend(records);
                     }
                 }
                 (_, None) => {}

@@ -32,14 +32,22 @@ pub struct Filter {
 }
 
 /// How a process ended. `bpf/exits.h` is the other end.
-#[derive(Debug, Clone, Copy, FromBytes)]
+#[derive(Debug, Default, Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct KernelExit {
-    /// As `wait` gives it.
-    pub wait_status: i32,
+    noted_at: u64,
+    wait_status: i32,
+    has_status: u32,
     /// The thread that took a signal which dumps core, or 0.
     pub fatal_thread: u32,
     pub is_oom_victim: u32,
+}
+
+impl KernelExit {
+    /// As `wait` gives it. `None` until the kernel has come that far.
+    pub fn wait_status(&self) -> Option<i32> {
+        (self.has_status != 0).then_some(self.wait_status)
+    }
 }
 
 /// Tells the sampler of the runtimes whose last objects it is to keep if they abort.
@@ -136,11 +144,12 @@ impl Programs {
         Some(bytes)
     }
 
-    pub fn take_exit(&self, pid: Pid) -> Option<KernelExit> {
+    /// What has been noted of the end of the process that has had this PID `since`.
+    pub fn take_exit(&self, pid: Pid, since: Timestamp) -> Option<KernelExit> {
         let (exits, key) = (&self.skeleton.maps.exits, pid.0.to_ne_bytes());
         let bytes = exits.lookup(&key, MapFlags::ANY).ok()??;
         let _ = exits.delete(&key);
-        KernelExit::read_from_bytes(&bytes).ok()
+        KernelExit::read_from_bytes(&bytes).ok().filter(|exit| exit.noted_at >= since.0)
     }
 
     pub fn write_to(&self, ring: &Ring) -> anyhow::Result<()> {

@@ -3,6 +3,9 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use serde_json::json;
+
+use crate::report_support::report_json;
 use crate::support::*;
 use crate::{exact_managed, exact_native};
 
@@ -25,6 +28,7 @@ impl Kernel {
         self.compile("exact.c", "exact", &[]);
         self.compile("signals.c", "signals", &[]);
         self.compile("ping_pong.c", "ping_pong", &[]);
+        self.compile("large_exit.c", "large_exit", &[]);
         self.compile("exact_interop.c", "libinterop.so", &["-shared", "-fPIC"]);
         symlink(project_path("tests/guest/stock-job.sh"), "job.sh").unwrap();
         if self.is_arm64() {
@@ -57,6 +61,7 @@ fn the_main_job_runs_and_check_is_right() {
         assert_waits_and_tracepoints(&traces[2]);
         assert_managed_stacks_and_events(&traces[3]);
         exact_native::assert_signals_give_no_false_caller(&traces[4].samples(pid("signals")));
+        assert_each_end_is_told();
         if kernel.is_arm64() {
             assert_a_real_program_is_whole_and_named(&Trace::read("out/azmcp.nettrace"));
             assert_both_binaries_read_alike("out/managed.nettrace");
@@ -108,6 +113,13 @@ fn assert_managed_stacks_and_events(trace: &Trace) {
     graph.assert_depth(&main_thread, "Recurse", "Bottom", 1000);
     trace.named(&format!("{CLR}/Exception/Start")).assert_share(&["Exact.Main", "Exact.Catches"], 100.0..);
     assert_within("collections", trace.gcs.len(), 2..);
+}
+
+fn assert_each_end_is_told() {
+    let found = |ending: &str| report_json(&[&format!("out/{ending}.nettrace")])["findings"][0].clone();
+    assert_eq!(json!([found("fault")["signal"], found("fault")["method"]]), json!(["SIGSEGV", "store"]));
+    assert_eq!(found("status")["status"], 3);
+    assert_eq!(found("oom")["oom_killed"], true);
 }
 
 fn assert_a_real_program_is_whole_and_named(trace: &Trace) {

@@ -57,6 +57,22 @@ start ./Exact ./libinterop.so
 record managed 15 --frequency 199
 kill "$workload"
 
+# Some kernels tell of an exit before they free the process's memory, and of its status only after.
+mkdir -p /tmp/cgroup
+mount -t cgroup2 none /tmp/cgroup
+echo +memory >/tmp/cgroup/cgroup.subtree_control
+mkdir /tmp/cgroup/small
+echo 100M >/tmp/cgroup/small/memory.max
+for ending in fault status oom; do
+    start ./large_exit "$ending"
+    if [ "$ending" = oom ]; then echo "$workload" >/tmp/cgroup/small/cgroup.procs; fi
+    ./ucollect -p "$workload" --frequency 19 -o "out/$ending.nettrace" 2>"out/$ending.log" &
+    wait_for $! "out/$ending.log" Recording
+    touch go
+    wait $!
+    rm go
+done
+
 if [ -e azmcp ]; then
     ./ucollect --frequency 99 -o out/azmcp.nettrace -- ./azmcp --version >out/azmcp.log 2>&1
 fi

@@ -122,9 +122,9 @@ impl Sampler {
         }
     }
 
-    /// How a target has ended, if the kernel was asked to tell.
-    pub fn take_exit(&mut self, pid: Pid) -> Option<KernelExit> {
-        self.bpf()?.programs.take_exit(pid)
+    /// What the kernel has told so far of a target's end. `None` if this sampler cannot ask.
+    pub fn take_exit(&mut self, pid: Pid, since: Timestamp) -> Option<KernelExit> {
+        Some(self.bpf()?.programs.take_exit(pid, since).unwrap_or_default())
     }
 
     /// What a .NET target allocated last, if it has aborted.

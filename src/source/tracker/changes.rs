@@ -27,6 +27,7 @@ pub enum Ending {
 #[derive(Debug, Clone, Copy)]
 pub struct ExitedTarget {
     pub pid: Pid,
+    pub since: Timestamp,
     pub time: Timestamp,
     pub is_dotnet: bool,
 }

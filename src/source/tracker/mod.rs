@@ -353,7 +353,7 @@ impl Tracker {
             self.changes.push(TargetChange::DotnetEnded(pid, ending));
         }
         if ending == Ending::Exited {
-            self.changes.push(TargetChange::Exited(ExitedTarget { pid, time, is_dotnet }));
+            self.changes.push(TargetChange::Exited(ExitedTarget { pid, since: process.since, time, is_dotnet }));
         }
         if !self.targets.all {
             // The kernel's filter would let through the next owner of this PID.
