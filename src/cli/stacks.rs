@@ -15,7 +15,7 @@ use crate::session::inspect::{
     AsyncChain, AsyncChains, Link, Output, StackOptions, Subject, Verdict, Warnings, read_stacks, verdict,
 };
 use crate::source::runtime::Rundown;
-use crate::sys::own_process;
+use crate::sys::priority;
 
 const MOST_THREADS_NAMED: usize = 12;
 const MOST_LOCK_WAITS: usize = 10;
@@ -70,7 +70,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 fn look(args: &Args, subject: &Subject) -> anyhow::Result<Stacks> {
     let mut steps = Steps::new();
     if let Subject::Process(_) = subject {
-        own_process::raise_priority();
+        priority::raise_if_overloaded();
         run_preflight(&mut Warnings(&mut steps))?;
     }
     let options = StackOptions { rundown: args.rundown, is_raw: args.raw };

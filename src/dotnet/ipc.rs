@@ -81,8 +81,6 @@ pub struct StreamRequest<'a> {
     pub buffer_mib: u32,
     pub with_stacks: bool,
     pub with_rundown: bool,
-    /// Empty for all events.
-    pub only_events: &'a [u32],
 }
 
 /// The tracepoints that a provider's events are written to.
@@ -155,7 +153,7 @@ pub fn stream_request(form: CollectTracing, request: &StreamRequest<'_>) -> Vec<
     for provider in request.providers {
         message.provider(provider);
         if form >= CollectTracing::V5 {
-            message.flag(!request.only_events.is_empty()).ids(request.only_events);
+            message.event_filter(provider);
         }
     }
     message.finish()
@@ -165,7 +163,7 @@ pub fn user_events_request(routes: &[TracepointRoute]) -> Vec<u8> {
     let mut message = Message::new([2, CollectTracing::V5 as u8]);
     message.u32(1).u64(0).u32(routes.len() as u32);
     for route in routes {
-        message.provider(&route.provider).flag(false).ids(&[]).text(&route.tracepoint);
+        message.provider(&route.provider).event_filter(&route.provider).text(&route.tracepoint);
         match &route.exception {
             Some((tracepoint, ids)) => message.u32(1).text(tracepoint).ids(ids),
             None => message.u32(0),
@@ -246,6 +244,10 @@ impl Message {
         self.bytes(&value.to_le_bytes())
     }
 
+    fn event_filter(&mut self, provider: &Provider) -> &mut Message {
+        self.flag(!provider.only_events.is_empty()).ids(&provider.only_events)
+    }
+
     fn ids(&mut self, ids: &[u32]) -> &mut Message {
         self.u32(ids.len() as u32);
         for &id in ids {
@@ -324,9 +326,8 @@ mod tests {
 
     #[test]
     fn a_rundown_request_for_dotnet_9_has_keywords_and_no_filter() {
-        let providers = &[Provider::new("A", 7, Level(5))];
-        let request =
-            StreamRequest { providers, buffer_mib: 9, with_stacks: false, with_rundown: true, only_events: &[1] };
+        let providers = &[Provider::new("A", 7, Level(5)).with_only_events(&[1])];
+        let request = StreamRequest { providers, buffer_mib: 9, with_stacks: false, with_rundown: true };
         let expected = b"DOTNET_IPC_V1\0\x41\0\x02\x05\0\0\
             \x09\0\0\0\x01\0\0\0\x18\0\0\0\0\0\0\0\0\x01\0\0\0\
             \x07\0\0\0\0\x80\0\0\x05\0\0\0\x02\0\0\0A\0\0\0\0\0\0\0";

@@ -7,6 +7,8 @@ use super::provider::{
 use super::request_providers::{self, ENTITY_FRAMEWORK_COMMANDS, SQL_CLIENTS};
 
 const ALLOCATION_SAMPLING_KEYWORD: u64 = 1 << 43;
+/// A collection's cause, pause and sizes. Its roots and regions would be three times as many events.
+const GC_OUTLINE_IDS: [u32; 9] = [1, 2, 3, 4, 8, 9, 35, 204, 205];
 
 /// A named choice of what to record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,7 +89,10 @@ impl Profile {
                 Provider::new(DIAGNOSTIC_SOURCE_PROVIDER, 0x3, Level::VERBOSE)
                     .with_argument(EVENT_SPECS_ARGUMENT, database_filter()),
             ],
-            Profile::Requests => vec![clr(0x1, Level::INFORMATIONAL), request_providers::starts_and_ends()],
+            Profile::Requests => vec![
+                clr(0x1, Level::INFORMATIONAL).with_only_events(&GC_OUTLINE_IDS),
+                request_providers::starts_and_ends(),
+            ],
         }
     }
 }

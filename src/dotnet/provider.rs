@@ -80,6 +80,8 @@ pub struct Provider {
     pub keywords: u64,
     pub level: Level,
     pub arguments: Vec<(String, String)>,
+    /// Their ids, or none for all. A runtime before .NET 10 sends the others too.
+    pub only_events: Vec<u32>,
 }
 
 /// A mistake in the flags that say what to record.
@@ -107,12 +109,21 @@ pub enum SelectionError {
 
 impl Provider {
     pub fn new(name: &str, keywords: u64, level: Level) -> Provider {
-        Provider { name: name.to_owned(), keywords, level, arguments: Vec::new() }
+        Provider { name: name.to_owned(), keywords, level, arguments: Vec::new(), only_events: Vec::new() }
     }
 
     /// Whether it asks for the events with this keyword and level.
     pub fn admits(&self, keyword: u64, level: Level) -> bool {
         self.keyword_mask() & keyword != 0 && (self.level.0 >= level.0 || self.level == Level::LOG_ALWAYS)
+    }
+
+    pub fn admits_event(&self, id: u32) -> bool {
+        self.only_events.is_empty() || self.only_events.contains(&id)
+    }
+
+    pub fn with_only_events(mut self, ids: &[u32]) -> Provider {
+        self.only_events = ids.to_vec();
+        self
     }
 
     pub fn with_argument(mut self, key: &str, value: impl Into<String>) -> Provider {
@@ -159,6 +170,9 @@ impl Provider {
     pub fn widen(&mut self, other: Provider) -> Result<(), SelectionError> {
         self.keywords |= other.keywords;
         self.level = self.level.widest(other.level);
+        if self.only_events != other.only_events {
+            self.only_events.clear();
+        }
         for (key, value) in other.arguments {
             self.add_argument(key, value)?;
         }

@@ -1,6 +1,9 @@
 //! Decodes the events that `request_providers` asks for.
 
+use std::hash::BuildHasher;
 use std::time::Duration;
+
+use rustc_hash::FxBuildHasher;
 
 use super::provider::{DIAGNOSTIC_SOURCE_PROVIDER, METRICS_PROVIDER, TASKS_PROVIDER};
 use super::request_providers::{DNS_PROVIDER, FRAMEWORK_PROVIDER, HTTP_PROVIDER, ROUTE_COUNTER};
@@ -15,6 +18,8 @@ const NOT_FOLLOWING: u32 = 2;
 
 /// A plain event, and what the `database` profile makes of the same. Their ids differ from process to process.
 const DIAGNOSTIC_EVENTS: [&str; 5] = ["Event", "Activity1Start", "Activity1Stop", "Activity2Start", "Activity2Stop"];
+const REQUEST_START: &str = "Microsoft.AspNetCore.Hosting.HttpRequestIn.Start";
+const REQUEST_STOP: &str = "Microsoft.AspNetCore.Hosting.HttpRequestIn.Stop";
 
 const CALL_STARTED: u32 = 1;
 const CALL_ENDED: u32 = 2;
@@ -24,7 +29,7 @@ const TASK_RESUMED: u32 = 17;
 const TASK_PAUSED: u32 = 18;
 const WORK_QUEUED: u32 = 30;
 const WORK_DEQUEUED: u32 = 31;
-/// The events of `request_providers::steps` that are read.
+/// The events of `request_providers::tasks` and `steps` that are read.
 pub const STEP_IDS: [u32; 8] =
     [CALL_STARTED, CALL_ENDED, TASK_CREATED, TASK_ENDED, TASK_RESUMED, TASK_PAUSED, WORK_QUEUED, WORK_DEQUEUED];
 /// The kind of work that runs a task's own code, rather than telling others that it has ended.
@@ -72,6 +77,13 @@ pub struct Outcome {
     pub route_values: String,
     pub status: u16,
     pub duration: Duration,
+}
+
+/// The start or the end of a request, with a hash of its id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RequestMark {
+    Start(u64),
+    End(u64),
 }
 
 /// A kind of outgoing call that .NET or its libraries report.
@@ -153,6 +165,29 @@ pub fn request_duration(schema: &EventSchema, payload: &[u8]) -> Option<Duration
     }
 }
 
+/// Reads just enough of a DiagnosticSource event to pair it. This runs for every request, and so copies no text.
+pub fn request_mark(payload: &[u8]) -> Option<RequestMark> {
+    // In UTF-16.
+    const START: &[u8] = b".\0S\0t\0a\0r\0t\0";
+    const STOP: &[u8] = b".\0S\0t\0o\0p\0";
+    const ID: &[u8] = b"I\0d\0";
+    let mut fields = Cursor::new(payload);
+    let _listener = fields.utf16z_bytes()?;
+    let mark = match fields.utf16z_bytes()? {
+        name if name.ends_with(START) => RequestMark::Start,
+        name if name.ends_with(STOP) => RequestMark::End,
+        _ => return None,
+    };
+    for _ in 0..fields.u16()? {
+        let key = fields.utf16z_bytes()?;
+        let value = fields.utf16z_bytes()?;
+        if key == ID {
+            return Some(mark(FxBuildHasher.hash_one(value)));
+        }
+    }
+    None
+}
+
 /// The payload of a step as it may go into a file: an outgoing call loses its query. `None` if it is not read.
 pub fn step_payload(schema: &EventSchema, payload: &[u8]) -> Option<Vec<u8>> {
     let RequestEvent::CallStarted(CallKind::Http, _) = RequestEvent::parse(schema, payload)? else {
@@ -194,9 +229,9 @@ fn diagnostic_event(mut fields: Cursor<'_>) -> Option<RequestEvent> {
     }
     // Another tool's choice of properties can replace ours.
     let is_ours = !request.verb.is_empty();
-    Some(match name.rsplit_once('.')? {
-        ("Microsoft.AspNetCore.Hosting.HttpRequestIn", "Start") if is_ours => RequestEvent::Started(request),
-        ("Microsoft.AspNetCore.Hosting.HttpRequestIn", "Stop") if is_ours => RequestEvent::Finished(request, outcome),
+    Some(match (name.as_str(), name.rsplit_once('.')?.1) {
+        (REQUEST_START, _) if is_ours => RequestEvent::Started(request),
+        (REQUEST_STOP, _) if is_ours => RequestEvent::Finished(request, outcome),
         (_, "WriteCommandBefore" | "CommandExecuting") => RequestEvent::CallStarted(CallKind::Database, database),
         (_, "WriteCommandAfter" | "WriteCommandError" | "CommandExecuted" | "CommandError" | "CommandCanceled") => {
             RequestEvent::CallEnded(CallKind::Database)
@@ -218,6 +253,7 @@ fn template(schema: &EventSchema, payload: &[u8]) -> Option<String> {
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(data: &[u8]) {
+    request_mark(data);
     for provider in [DIAGNOSTIC_SOURCE_PROVIDER, TASKS_PROVIDER, FRAMEWORK_PROVIDER, HTTP_PROVIDER, DNS_PROVIDER] {
         for id in STEP_IDS {
             let schema =
@@ -260,6 +296,19 @@ mod tests {
     fn a_requests_end_gives_its_duration() {
         let duration = request_duration(&schema(DIAGNOSTIC_SOURCE_PROVIDER, 157), &request_end());
         assert_eq!(duration, Some(Duration::from_micros(2500)));
+    }
+
+    #[test]
+    fn the_marks_of_one_request_pair_up() {
+        let mark = |name, id| {
+            request_mark(
+                &[texts(&["Microsoft.AspNetCore", name]), vec![2, 0], texts(&["Path", "/", "Id", id])].concat(),
+            )
+        };
+        let Some(RequestMark::Start(id)) = mark(REQUEST_START, "a") else { panic!() };
+        assert_eq!(mark(REQUEST_STOP, "a"), Some(RequestMark::End(id)));
+        assert_ne!(mark(REQUEST_STOP, "b"), Some(RequestMark::End(id)));
+        assert_eq!(mark("System.Data.SqlClient.WriteCommandBefore", "a"), None);
     }
 
     proptest! {

@@ -1,9 +1,10 @@
 //! The providers that tell of ASP.NET Core's requests. `request_events` decodes what they send.
 //!
-//! Every request has its start and its end recorded. Following one across its awaits takes ten or more events
-//! with stacks, so those providers get a session of their own, which can be switched off.
+//! Every request has its start and its end recorded. Following one across its awaits takes ten or more events,
+//! so those providers get sessions of their own, which can be switched off. A session takes stacks for all or for none.
 
 use super::provider::{DIAGNOSTIC_SOURCE_PROVIDER, EVENT_SPECS_ARGUMENT, Level, Provider, TASKS_PROVIDER};
+use super::request_events::STEP_IDS;
 
 pub(super) const FRAMEWORK_PROVIDER: &str = "System.Diagnostics.Eventing.FrameworkEventSource";
 pub(super) const HTTP_PROVIDER: &str = "System.Net.Http";
@@ -45,14 +46,21 @@ pub fn starts_and_ends() -> Provider {
         .with_argument(EVENT_SPECS_ARGUMENT, lines.join("\r\n"))
 }
 
-/// Each task's life and the threads that run it, the thread pool's queue, and outgoing calls.
+/// The start and end of each task. The stack at its start says which method awaits.
+pub fn tasks() -> Vec<Provider> {
+    const OPERATIONS: u64 = 0x8;
+    vec![Provider::new(TASKS_PROVIDER, OPERATIONS, Level::INFORMATIONAL).with_only_events(&STEP_IDS)]
+}
+
+/// The threads that run each task, the thread pool's queue, and outgoing calls. None needs a stack.
 pub fn steps() -> Vec<Provider> {
-    const OPERATIONS_AND_THEIR_WORK: u64 = 0x8 | 0x20;
+    const WORK_OF_OPERATIONS: u64 = 0x20;
     const THREAD_POOL: u64 = 0x2;
-    vec![
-        Provider::new(TASKS_PROVIDER, OPERATIONS_AND_THEIR_WORK, Level::INFORMATIONAL),
+    let providers = [
+        Provider::new(TASKS_PROVIDER, WORK_OF_OPERATIONS, Level::INFORMATIONAL),
         Provider::new(FRAMEWORK_PROVIDER, THREAD_POOL, Level::VERBOSE),
         Provider::new(HTTP_PROVIDER, 0, Level::INFORMATIONAL),
         Provider::new(DNS_PROVIDER, 0, Level::INFORMATIONAL),
-    ]
+    ];
+    providers.map(|provider| provider.with_only_events(&STEP_IDS)).into()
 }

@@ -91,8 +91,13 @@ impl<'a> Cursor<'a> {
 
     /// UTF-16 text closed by a NUL.
     pub fn utf16z(&mut self) -> Option<String> {
+        self.utf16z_bytes().map(utf16)
+    }
+
+    /// The same text, as it is encoded.
+    pub fn utf16z_bytes(&mut self) -> Option<&'a [u8]> {
         let units = self.0.chunks_exact(2).position(|unit| unit == [0, 0])?;
-        let text = utf16(self.bytes(2 * units)?);
+        let text = self.bytes(2 * units)?;
         self.skip(2)?;
         Some(text)
     }

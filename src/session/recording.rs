@@ -35,7 +35,7 @@ use crate::source::tracepoints::Tracepoints;
 use crate::source::tracker::Tracker;
 use crate::source::vitals::{Vitals, VitalsOptions};
 use crate::sys::own_process::{self, FireSignal, StopSignals};
-use crate::sys::{clock, perf};
+use crate::sys::{clock, perf, priority};
 
 /// Below this rate a recording is meant to be left on. It wakes less often, and does not watch the pools' queues.
 const ALWAYS_ON_BELOW_HZ: u32 = 100;
@@ -137,6 +137,7 @@ impl<'a> Recording<'a> {
             transport: plan.transport,
             rundown: plan.rundown,
             follows_new_code: !plan.is_glance,
+            cpus: cpus.len(),
             event_buffer_bytes,
             runtime_buffer_bytes: plan.runtime_buffer_bytes,
             // An exception's message is disclosed only where events are.
@@ -221,6 +222,7 @@ impl<'a> Recording<'a> {
     }
 
     fn run(&mut self, duration: Option<Duration>, observer: &mut dyn Observer) -> anyhow::Result<EndReason> {
+        priority::raise();
         self.collector.start_sampling()?;
         let began = clock::now();
         let when_full = if self.outputs.has_triggers() { EndReason::MaxCaptures } else { EndReason::MaxSize };

@@ -10,6 +10,7 @@ pub mod mount;
 pub mod own_process;
 pub mod pause;
 pub mod perf;
+pub mod priority;
 pub mod root;
 pub mod spawn;
 pub mod timed_call;

@@ -70,33 +70,6 @@ pub fn raise_limits() -> u64 {
     raise(Resource::RLIMIT_NOFILE)
 }
 
-/// On a host with hundreds of busy threads, an equal share of the CPU comes too late to empty the rings.
-/// Nice -20 weighs as much as 87 of them. It holds for this thread and those that it starts, and needs CAP_SYS_NICE
-/// or a high RLIMIT_NICE.
-pub fn raise_priority() -> GivenPriority {
-    let given = rustix::process::getpriority_process(None).unwrap_or(0);
-    for nice in (given - 20).max(-20)..given {
-        if rustix::process::setpriority_process(None, nice).is_ok() {
-            break;
-        }
-    }
-    GivenPriority(given)
-}
-
-/// The nice value that the thread had before it was raised.
-pub struct GivenPriority(i32);
-
-impl GivenPriority {
-    /// Has a process that `start` starts inherit it.
-    pub fn pass_on<T>(&self, start: impl FnOnce() -> T) -> T {
-        // Lowering a priority needs no privilege.
-        let _ = rustix::process::setpriority_process(None, self.0);
-        let started = start();
-        raise_priority();
-        started
-    }
-}
-
 /// glibc gives each thread an arena, and returns freed pages only to fault them in again for the next batch.
 pub fn tune_allocator() {
     #[cfg(target_env = "gnu")]

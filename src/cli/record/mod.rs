@@ -20,18 +20,18 @@ use super::{convert, report_error};
 use crate::session::check::{Status, preflight};
 use crate::session::launch::Launch;
 use crate::session::{self, EndReason, Observer, OutputPlan, RecordingOptions};
-use crate::sys::own_process;
+use crate::sys::priority;
 
 pub fn run(args: RecordArgs) -> anyhow::Result<ExitCode> {
-    // Before any other work or thread: on an overloaded host, each millisecond of an equal share takes a second.
-    let given_priority = own_process::raise_priority();
+    // Before any other work or thread.
+    priority::raise_if_overloaded();
     let command = args.launched.clone();
     let second_format = args.format.and_then(|format| format.0);
     let options = args.into_options()?;
     let mut terminal = Terminal::new(&options, !command.is_empty())?;
     run_preflight(&mut terminal)?;
     warn_of_frequency(&options, &mut terminal);
-    let prepare = || given_priority.pass_on(|| Launch::prepare(&command));
+    let prepare = || priority::pass_on_given(|| Launch::prepare(&command));
     let mut launch = (!command.is_empty()).then(prepare).transpose()?;
     let recorded = session::record(options, launch.as_mut(), &mut terminal);
     let has_started = terminal.has_started();

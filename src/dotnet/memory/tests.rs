@@ -102,8 +102,7 @@ struct Rundown {
 fn rundown(pid: Pid) -> Rundown {
     let client = Client::greet(Endpoint::find(pid).unwrap(), Default::default()).unwrap();
     let providers = &[Provider::new("None", 0, Level::CRITICAL)];
-    let request =
-        StreamRequest { providers, buffer_mib: 256, with_stacks: false, with_rundown: true, only_events: &[] };
+    let request = StreamRequest { providers, buffer_mib: 256, with_stacks: false, with_rundown: true };
     let session = client.start_stream(&request).unwrap();
     let _stopping = client.stop(&session).unwrap();
     let mut reader = Reader::new(BufReader::new(&session)).unwrap();

@@ -64,6 +64,10 @@ pub enum RuntimeProblem {
     MemoryUnreadable(String),
     #[error("method names or events are missing, for other reasons")]
     Other,
+    #[error(
+        "it answers so many requests that counting them, at about 15 µs each, takes over a tenth of its throughput"
+    )]
+    CostlyCounting,
 }
 
 /// What a recording lacks of a process.

@@ -46,7 +46,7 @@ pub fn graph_from_events(pid: Pid, progress: &mut dyn Progress) -> anyhow::Resul
 /// Returns the events, how many were lost, and how long the runtime took to make them.
 fn collect(client: &Client, buffer_mib: u32) -> anyhow::Result<(HeapEvents, u64, Duration)> {
     let providers = &[Provider::new(CLR_PROVIDER, KEYWORDS, Level::VERBOSE)];
-    let request = StreamRequest { providers, buffer_mib, with_stacks: false, with_rundown: false, only_events: &[] };
+    let request = StreamRequest { providers, buffer_mib, with_stacks: false, with_rundown: false };
     let began = Instant::now();
     let session = client.start_stream(&request)?;
     let pause = began.elapsed();

@@ -58,6 +58,7 @@ impl LiveCounters {
             rundown: Rundown::Never,
             abort_watch: None,
             follows_new_code: false,
+            cpus: 1,
             event_buffer_bytes: 0,
             runtime_buffer_bytes: None,
         };

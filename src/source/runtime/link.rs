@@ -9,6 +9,7 @@ use super::thread_ids::ThreadIds;
 use super::threads::{SILENCE, lock};
 use crate::dotnet::Hangup;
 use crate::model::{Pid, ProcessLabel, RuntimeProblem};
+use crate::sys::clock;
 
 /// However much a process goes on sending, a recording starts after this long.
 const LONGEST_ATTACH: Duration = Duration::from_secs(30);
@@ -63,7 +64,7 @@ impl Link {
             pid,
             hangup: Arc::default(),
             thread_ids: ThreadIds::new(pid),
-            step_budget: Mutex::new(StepBudget::new(begun)),
+            step_budget: Mutex::new(StepBudget::new(clock::now())),
             begun,
             state,
             changed: Condvar::new(),

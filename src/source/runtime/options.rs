@@ -11,6 +11,7 @@ pub struct RuntimeOptions {
     pub rundown: Rundown,
     /// Whether the code that comes and goes during the recording is worth a session, where memory can be read.
     pub follows_new_code: bool,
+    pub cpus: usize,
     /// For each CPU.
     pub event_buffer_bytes: usize,
     /// The most that a target may hold of events that we have yet to read. By default it follows its free memory.

@@ -62,7 +62,7 @@ fn ask(client: &Client, shared: &Shared, link: &Link) -> Result<(), IpcError> {
     let buffer_mib = FreeMemory::of(link.pid).for_rundown();
     // A session needs a provider. No runtime has this one.
     let providers = &[Provider::new("UCollect-Rundown", 0, Level::CRITICAL)];
-    let request = StreamRequest { providers, buffer_mib, with_stacks: false, with_rundown: true, only_events: &[] };
+    let request = StreamRequest { providers, buffer_mib, with_stacks: false, with_rundown: true };
     let started = Instant::now();
     let session = client.start_stream(&request)?;
     link.heard();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::thread::Scope;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::command::RuntimeCommand;
 use super::free_memory::Buffers;
@@ -13,7 +13,7 @@ use super::stream::{self, Content};
 use super::threads::{lock, thread};
 use crate::dotnet::code_events::{CODE_EVENT_IDS, CODE_KEYWORDS, JITTING_STARTED};
 use crate::dotnet::ipc::{IpcError, StreamRequest};
-use crate::dotnet::request_events::{STEP_IDS, following_schema};
+use crate::dotnet::request_events::following_schema;
 use crate::dotnet::{CLR_PROVIDER, Client, Level, Provider, Session, request_providers};
 use crate::model::{Activity, Cause, Missing, RuntimeProblem};
 use crate::record::{Event, RawStack, Record, RecordKind};
@@ -21,6 +21,9 @@ use crate::sys::clock;
 
 /// A Meter announces its instruments at once, unless the application was built without Meters.
 const METER_ANSWER_TIME: Duration = Duration::from_secs(2);
+const REST_EXTENSION: Duration = Duration::from_millis(500);
+/// For each CPU. Beyond it, the profile takes over a tenth of them.
+const COSTLY_REQUESTS_A_SECOND: f64 = 5000.0;
 
 /// The sessions that are open in one process.
 pub struct Sessions<'scope, 'env> {
@@ -32,7 +35,8 @@ pub struct Sessions<'scope, 'env> {
     /// Oldest first.
     lasting: Vec<Arc<Session>>,
     meters: Option<Arc<Session>>,
-    steps: Option<Arc<Session>>,
+    /// Those of the spell of following, while there is one.
+    steps: Vec<Arc<Session>>,
     /// The EventSources that have been left to a Meter so far.
     spared: Vec<Provider>,
     failures: Vec<(Missing, IpcError)>,
@@ -58,7 +62,7 @@ impl<'scope, 'env> Sessions<'scope, 'env> {
             scope,
             lasting: Vec::new(),
             meters: None,
-            steps: None,
+            steps: Vec::new(),
             spared: Vec::new(),
             failures: Vec::new(),
         }
@@ -66,7 +70,9 @@ impl<'scope, 'env> Sessions<'scope, 'env> {
 
     /// Returns whether the runtime has yet to finish starting.
     pub fn start_names(&mut self) -> Result<bool, IpcError> {
-        let providers = vec![Provider::new(CLR_PROVIDER, CODE_KEYWORDS, Level::VERBOSE)];
+        let mut ids = CODE_EVENT_IDS.to_vec();
+        ids.extend(self.shared.options.selection.adds_compile_starts.then_some(JITTING_STARTED));
+        let providers = vec![Provider::new(CLR_PROVIDER, CODE_KEYWORDS, Level::VERBOSE).with_only_events(&ids)];
         let session = self.open(Content::Names, &providers)?;
         let is_starting = self.client.is_starting(&session)?;
         self.lasting.push(self.read_in_background(session, Content::Names, providers));
@@ -121,7 +127,7 @@ impl<'scope, 'env> Sessions<'scope, 'env> {
                 let spared = std::mem::take(&mut self.spared);
                 self.start_lasting(Content::Counters, spared, Missing::Counters);
             }
-            RuntimeCommand::Follow => self.follow(),
+            RuntimeCommand::Follow => self.follow_if_due(),
             RuntimeCommand::StopFollowing => self.stop_following(),
             _ => {}
         }
@@ -148,19 +154,37 @@ impl<'scope, 'env> Sessions<'scope, 'env> {
         self.shared.totals.note(self.link, RuntimeProblem::SharedMeterSettings);
     }
 
-    fn follow(&mut self) {
-        lock(&self.link.step_budget).begin_spell(Instant::now());
-        self.steps = self.start(Content::Steps, request_providers::steps(), Missing::RequestSteps);
-        if self.steps.is_some() {
-            self.mark_following(true);
+    fn follow_if_due(&mut self) {
+        let rest = lock(&self.link.step_budget).rest_so_far(clock::now());
+        if rest.requests_a_second > COSTLY_REQUESTS_A_SECOND * self.shared.options.cpus as f64 {
+            self.shared.totals.note(self.link, RuntimeProblem::CostlyCounting);
+        }
+        if rest.is_over {
+            self.follow();
+        } else {
+            self.link.send_after(REST_EXTENSION, RuntimeCommand::Follow);
         }
     }
 
+    fn follow(&mut self) {
+        let Some(steps) = self.start(Content::Steps, request_providers::steps(), Missing::RequestSteps) else { return };
+        let Some(tasks) = self.start(Content::Tasks, request_providers::tasks(), Missing::RequestSteps) else {
+            return self.stop(&steps);
+        };
+        self.steps = vec![tasks, steps];
+        lock(&self.link.step_budget).begin_spell(clock::now());
+        self.mark_following(true);
+    }
+
     fn stop_following(&mut self) {
-        let Some(steps) = self.steps.take() else { return };
+        if self.steps.is_empty() {
+            return;
+        }
         self.mark_following(false);
-        self.stop(&steps);
-        let rest = lock(&self.link.step_budget).end_spell(Instant::now());
+        for session in std::mem::take(&mut self.steps) {
+            self.stop(&session);
+        }
+        let rest = lock(&self.link.step_budget).end_spell(clock::now());
         self.link.send_after(rest, RuntimeCommand::Follow);
         self.shared.totals.note(self.link, RuntimeProblem::FollowedInPart);
     }
@@ -192,17 +216,14 @@ impl<'scope, 'env> Sessions<'scope, 'env> {
     }
 
     fn open(&self, content: Content, providers: &[Provider]) -> Result<Session, IpcError> {
-        let mut code_events = CODE_EVENT_IDS.to_vec();
-        code_events.extend(self.shared.options.selection.adds_compile_starts.then_some(JITTING_STARTED));
-        let (buffer_mib, only_events): (u32, &[u32]) = match content {
-            Content::Names | Content::Rundown => (self.buffers.names_mib, &code_events),
-            Content::Events => (self.buffers.events_mib, &[]),
-            Content::Requests => (self.buffers.requests_mib, &[]),
-            Content::Steps => (self.buffers.requests_mib, &STEP_IDS),
-            Content::Counters => (self.buffers.counters_mib, &[]),
+        let buffer_mib = match content {
+            Content::Names | Content::Rundown => self.buffers.names_mib,
+            Content::Events => self.buffers.events_mib,
+            Content::Requests => self.buffers.requests_mib,
+            Content::Tasks | Content::Steps => self.buffers.requests_mib.div_ceil(2),
+            Content::Counters => self.buffers.counters_mib,
         };
-        let with_stacks = content.has_stacks();
-        let request = StreamRequest { providers, buffer_mib, with_stacks, with_rundown: false, only_events };
+        let request = StreamRequest { providers, buffer_mib, with_stacks: content.has_stacks(), with_rundown: false };
         let session = self.client.start_stream(&request)?;
         self.link.heard();
         Ok(session)

@@ -2,117 +2,167 @@
 //!
 //! A runtime cannot be told to follow one request in a hundred. So all are followed for a while, and then none, until
 //! the mean rate of events is back within the budget. A spell goes into debt to see its slow requests to their end.
+//! Where counting the requests uses up that budget by itself, a rest goes on until one of them is slow.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-/// An event and its stack cost the target about 10 µs, so this is 2% of one CPU.
+use crate::dotnet::request_events::RequestMark;
+use crate::model::Timestamp;
+
+/// An event costs the target up to 10 µs, so this is 2% of one CPU.
 const EVENTS_A_SECOND: f64 = 2000.0;
+const EVENTS_TO_COUNT_A_REQUEST: f64 = 2.0;
 /// What a quiet time can save up.
 const MOST_SAVED: f64 = 10_000.0;
 const MOST_OWED: f64 = 200_000.0;
 const SHORTEST_SPELL: Duration = Duration::from_millis(200);
+const LONGEST_REST: Duration = Duration::from_secs(60);
+const SLOW_REQUEST: Duration = Duration::from_millis(100);
+/// The end of a younger one may only be on its way to us.
+const OVERDUE_REQUEST: Duration = Duration::from_secs(1);
 /// A long poll or a WebSocket may never end.
 const LONGEST_REQUEST: Duration = Duration::from_secs(5);
-const MAX_REQUESTS: usize = 16_384;
-const MAX_ID_BYTES: usize = 256;
+const MAX_REQUESTS: usize = 65_536;
 
 /// How many events one process may still write about the steps of its requests.
 pub struct StepBudget {
     balance: f64,
-    balanced_at: Instant,
-    /// `None` during a rest.
-    spell_began: Option<Instant>,
-    /// The requests that the spell waits for, by id, and when each began.
-    open_requests: FxHashMap<String, Instant>,
+    balanced_at: Timestamp,
+    is_in_spell: bool,
+    /// When this spell or rest began.
+    since: Timestamp,
+    /// Of this spell or rest.
+    started_count: u64,
+    /// Since the last spell began.
+    has_seen_slow_request: bool,
+    /// By the hash of their ids.
+    open_requests: FxHashMap<u64, OpenRequest>,
     /// A runtime sends one thread's events after another's, so an end can come before its start.
-    early_ends: FxHashMap<String, Instant>,
+    early_ends: FxHashMap<u64, Timestamp>,
+}
+
+struct OpenRequest {
+    start: Timestamp,
+    /// The spell waits for its end.
+    is_awaited: bool,
+}
+
+/// What a rest has shown.
+pub struct Rest {
+    pub requests_a_second: f64,
+    pub is_over: bool,
 }
 
 impl StepBudget {
-    pub fn new(now: Instant) -> StepBudget {
+    pub fn new(now: Timestamp) -> StepBudget {
         StepBudget {
             balance: MOST_SAVED,
             balanced_at: now,
-            spell_began: None,
+            is_in_spell: false,
+            since: now,
+            started_count: 0,
+            has_seen_slow_request: false,
             open_requests: FxHashMap::default(),
             early_ends: FxHashMap::default(),
         }
     }
 
-    pub fn begin_spell(&mut self, now: Instant) {
-        self.spend(0, now);
-        self.spell_began = Some(now);
+    pub fn begin_spell(&mut self, now: Timestamp) {
+        self.turn_to(true, now);
+        self.has_seen_slow_request = false;
     }
 
-    pub fn is_in_spell(&self) -> bool {
-        self.spell_began.is_some()
-    }
-
-    pub fn request_started(&mut self, id: String, now: Instant) {
-        if self.early_ends.remove(&id).is_none() && self.takes_note_of(&id, now) {
-            self.open_requests.insert(id, now);
+    /// Returns how long to rest at least.
+    pub fn end_spell(&mut self, now: Timestamp) -> Duration {
+        self.turn_to(false, now);
+        for request in self.open_requests.values_mut() {
+            request.is_awaited = false;
         }
+        Duration::from_secs_f64((MOST_SAVED - self.balance) / EVENTS_A_SECOND)
     }
 
-    pub fn request_ended(&mut self, id: String, now: Instant) {
-        if self.open_requests.remove(&id).is_none() && self.takes_note_of(&id, now) {
-            self.early_ends.insert(id, now);
+    pub fn note_request(&mut self, mark: RequestMark, time: Timestamp) {
+        let has_room = self.open_requests.len() + self.early_ends.len() < MAX_REQUESTS;
+        self.started_count += u64::from(matches!(mark, RequestMark::Start(_)));
+        match mark {
+            RequestMark::Start(id) => match self.early_ends.remove(&id) {
+                Some(end) => self.has_seen_slow_request |= end.since(time) >= SLOW_REQUEST,
+                None if has_room => {
+                    let is_awaited = self.is_in_spell && time >= self.since && !self.is_used_up(time);
+                    self.open_requests.insert(id, OpenRequest { start: time, is_awaited });
+                }
+                None => {}
+            },
+            RequestMark::End(id) => match self.open_requests.remove(&id) {
+                Some(request) => self.has_seen_slow_request |= time.since(request.start) >= SLOW_REQUEST,
+                None if has_room => _ = self.early_ends.insert(id, time),
+                None => {}
+            },
         }
     }
 
     /// Returns whether it is time to stop following.
-    pub fn spend(&mut self, events: usize, now: Instant) -> bool {
-        let earned = now.duration_since(self.balanced_at).as_secs_f64() * EVENTS_A_SECOND;
+    pub fn spend(&mut self, events: usize, now: Timestamp) -> bool {
+        let earned = now.since(self.balanced_at).as_secs_f64() * EVENTS_A_SECOND;
         self.balance = (self.balance + earned).min(MOST_SAVED) - events as f64;
-        self.balanced_at = now;
-        for requests in [&mut self.open_requests, &mut self.early_ends] {
-            requests.retain(|_, seen| now.duration_since(*seen) < LONGEST_REQUEST);
-        }
-        self.is_used_up(now) && (self.open_requests.is_empty() || self.balance < -MOST_OWED)
+        self.balanced_at = self.balanced_at.max(now);
+        self.look_at_old_requests(now);
+        let is_waiting = self.open_requests.values().any(|request| request.is_awaited);
+        self.is_in_spell && self.is_used_up(now) && (!is_waiting || self.balance < -MOST_OWED)
     }
 
-    /// Returns how long to rest before the next.
-    pub fn end_spell(&mut self, now: Instant) -> Duration {
+    /// For once the least rest has passed.
+    pub fn rest_so_far(&mut self, now: Timestamp) -> Rest {
+        self.look_at_old_requests(now);
+        let length = now.since(self.since);
+        let requests_a_second = self.started_count as f64 / length.as_secs_f64();
+        let is_counting_cheap = requests_a_second * EVENTS_TO_COUNT_A_REQUEST < EVENTS_A_SECOND;
+        Rest { requests_a_second, is_over: is_counting_cheap || self.has_seen_slow_request || length >= LONGEST_REST }
+    }
+
+    fn turn_to(&mut self, is_in_spell: bool, now: Timestamp) {
         self.spend(0, now);
-        self.spell_began = None;
-        self.open_requests.clear();
-        self.early_ends.clear();
-        Duration::from_secs_f64((MOST_SAVED - self.balance) / EVENTS_A_SECOND)
+        self.is_in_spell = is_in_spell;
+        self.since = now;
+        self.started_count = 0;
     }
 
-    fn takes_note_of(&self, id: &str, now: Instant) -> bool {
-        let has_room = self.open_requests.len() + self.early_ends.len() < MAX_REQUESTS && id.len() <= MAX_ID_BYTES;
-        has_room && !self.is_used_up(now)
+    fn look_at_old_requests(&mut self, now: Timestamp) {
+        self.has_seen_slow_request |=
+            self.open_requests.values().any(|request| now.since(request.start) >= OVERDUE_REQUEST);
+        self.open_requests.retain(|_, request| now.since(request.start) < LONGEST_REQUEST);
+        self.early_ends.retain(|_, end| now.since(*end) < LONGEST_REQUEST);
     }
 
-    fn is_used_up(&self, now: Instant) -> bool {
-        self.balance < 0.0 && self.spell_began.is_some_and(|began| now.duration_since(began) >= SHORTEST_SPELL)
+    fn is_used_up(&self, now: Timestamp) -> bool {
+        self.balance < 0.0 && now.since(self.since) >= SHORTEST_SPELL
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::RequestMark::{End, Start};
     use super::*;
 
+    const START: Timestamp = Timestamp(0);
     const TICK: Duration = Duration::from_millis(100);
 
     /// The length of each spell of an hour, in ticks. One request begins at each tick, and lasts `request_ticks`.
-    fn spells(events_a_second: usize, request_ticks: usize) -> Vec<usize> {
-        let start = Instant::now();
-        let mut budget = StepBudget::new(start);
-        budget.begin_spell(start);
-        let mut now = start;
+    fn spells(events_a_second: usize, request_ticks: u64) -> Vec<u64> {
+        let mut budget = StepBudget::new(START);
+        budget.begin_spell(START);
+        let mut now = START;
         let mut spells = Vec::new();
-        let mut tick = 0_usize;
-        while now - start < Duration::from_secs(3600) {
-            now += TICK;
+        let mut tick = 0_u64;
+        while now.since(START) < Duration::from_secs(3600) {
+            now = now + TICK;
             tick += 1;
-            budget.request_started(tick.to_string(), now);
-            budget.request_ended(tick.saturating_sub(request_ticks).to_string(), now);
+            budget.note_request(Start(tick), now);
+            budget.note_request(End(tick.saturating_sub(request_ticks)), now);
             if budget.spend(events_a_second / 10, now) {
-                now += budget.end_spell(now);
+                now = now + budget.end_spell(now);
                 budget.begin_spell(now);
                 spells.push(std::mem::take(&mut tick));
             }
@@ -120,24 +170,40 @@ mod tests {
         spells
     }
 
+    /// How many seconds a rest lasts, from 5 on. In its tenth second come the marks of `odd_one`, at these milliseconds.
+    fn rest_seconds(requests_a_second: u64, odd_one: &[(RequestMark, u64)]) -> u64 {
+        let mut budget = StepBudget::new(START);
+        let is_over = |&second: &u64| {
+            let now = START + Duration::from_secs(second);
+            for id in 1..=requests_a_second {
+                budget.note_request(Start(id), now - TICK);
+                budget.note_request(End(id), now - TICK);
+            }
+            for &(mark, milliseconds) in odd_one.iter().filter(|_| second == 10) {
+                budget.note_request(mark, START + Duration::from_millis(milliseconds));
+            }
+            second >= 5 && budget.rest_so_far(now).is_over
+        };
+        (1..100).find(is_over).unwrap()
+    }
+
     #[test]
     fn a_quiet_service_is_always_followed_and_a_busy_one_keeps_to_the_budget() {
         assert!(spells(1500, 0).is_empty());
-        for request_ticks in [0, 10, usize::MAX] {
+        for request_ticks in [0, 10, u64::MAX] {
             let spells = spells(100_000, request_ticks);
-            let (written, rests) = (spells.iter().sum::<usize>() * 10_000, spells.len());
+            let (written, rests) = (spells.iter().sum::<u64>() * 10_000, spells.len());
             assert!((1900..2200).contains(&(written / 3600)) && rests > 10, "{written} events, {rests} rests");
         }
     }
 
     #[test]
     fn an_end_that_comes_before_its_start_is_not_waited_for() {
-        let now = Instant::now();
-        let mut budget = StepBudget::new(now);
-        budget.begin_spell(now);
-        budget.request_ended("a".into(), now);
-        budget.request_started("a".into(), now);
-        assert!(budget.spend(20_000, now + SHORTEST_SPELL));
+        let mut budget = StepBudget::new(START);
+        budget.begin_spell(START);
+        budget.note_request(End(1), START);
+        budget.note_request(Start(1), START);
+        assert!(budget.spend(20_000, START + SHORTEST_SPELL));
     }
 
     #[test]
@@ -145,7 +211,16 @@ mod tests {
         // At this rate the savings last for six ticks.
         assert_eq!(spells(20_000, 0)[0], 6);
         assert_eq!(spells(20_000, 20)[0], 6 + 20);
-        assert_eq!(spells(20_000, usize::MAX)[0], 6 + 50);
-        assert_eq!(spells(100_000, usize::MAX)[0], 22);
+        assert_eq!(spells(20_000, u64::MAX)[0], 6 + 50);
+        assert_eq!(spells(100_000, u64::MAX)[0], 22);
+    }
+
+    #[test]
+    fn a_very_busy_service_rests_until_a_request_is_slow_or_overdue() {
+        assert_eq!(rest_seconds(500, &[]), 5);
+        assert_eq!(rest_seconds(2000, &[(Start(0), 9500), (End(0), 9550)]), 60);
+        assert_eq!(rest_seconds(2000, &[(Start(0), 9500), (End(0), 9650)]), 10);
+        assert_eq!(rest_seconds(2000, &[(End(0), 9650), (Start(0), 9500)]), 10);
+        assert_eq!(rest_seconds(2000, &[(Start(0), 9500)]), 11);
     }
 }

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 use std::io::BufReader;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::command::{RuntimeCommand, StopReason};
 use super::link::Link;
@@ -13,7 +13,7 @@ use super::meters::MeterWatch;
 use super::shared::Shared;
 use super::threads::lock;
 use crate::dotnet::code_events::{CodeEvent, JITTING_STARTED, announces_exit};
-use crate::dotnet::request_events::{RequestEvent, step_payload};
+use crate::dotnet::request_events::{RequestEvent, request_mark, step_payload};
 use crate::dotnet::user_event::CLR_EVENTS_WITH_STACKS;
 use crate::dotnet::{CLR_PROVIDER, Provider, Session};
 use crate::model::{Activity, Cause, EventSchema, Loss, Missing, RuntimeProblem, Tid, Timestamp};
@@ -41,14 +41,20 @@ pub enum Content {
     Events,
     /// The starts and ends of requests.
     Requests,
-    /// What happens to the tasks of requests.
+    /// The starts and ends of their tasks.
+    Tasks,
+    /// What else happens to those.
     Steps,
     Counters,
 }
 
 impl Content {
     pub fn has_stacks(self) -> bool {
-        matches!(self, Content::Events | Content::Steps)
+        matches!(self, Content::Events | Content::Tasks)
+    }
+
+    fn is_of_spell(self) -> bool {
+        matches!(self, Content::Tasks | Content::Steps)
     }
 
     fn is_about_code(self) -> bool {
@@ -164,7 +170,7 @@ impl Stream<'_> {
                 // All that it did after its last event is unknown.
                 self.add(last_event.max(now - LONGEST_DOUBT), RecordKind::Runtime(RuntimeChange::StreamCut));
             }
-            if self.content == Content::Steps && lock(&self.link.step_budget).spend(events, Instant::now()) {
+            if self.content.is_of_spell() && lock(&self.link.step_budget).spend(events, now) {
                 self.link.send(RuntimeCommand::StopFollowing);
             }
             self.shared.inbox.post(&mut self.records);
@@ -215,12 +221,14 @@ impl Stream<'_> {
         let handling = self.handling(event);
         let payload = match self.content {
             _ if handling == Handling::Drop => None,
-            Content::Steps => step_payload(event.schema, event.payload).map(Cow::Owned),
+            Content::Tasks | Content::Steps => step_payload(event.schema, event.payload).map(Cow::Owned),
             _ => Some(payload::conformed(&event.schema.fields, event.payload)),
         };
         let Some(payload) = payload else { return };
-        if self.content == Content::Requests {
-            self.tell_budget(event);
+        if self.content == Content::Requests
+            && let Some(mark) = request_mark(event.payload)
+        {
+            lock(&self.link.step_budget).note_request(mark, time);
         }
         let tid = self.thread_of(event, time);
         let cpu = if event.cpu < MAX_CPUS { event.cpu } else { 0 };
@@ -234,18 +242,6 @@ impl Stream<'_> {
         let stack = if handling == Handling::KeepWithStack { event.stack } else { &[] };
         let parts = EventParts { schema: event.schema, payload: &payload, activity: &event.activity, stack };
         self.events.add(origin, parts, event.stack_key, &mut self.records);
-    }
-
-    fn tell_budget(&self, event: &reader::Event<'_>) {
-        let mut budget = lock(&self.link.step_budget);
-        if !budget.is_in_spell() {
-            return;
-        }
-        match RequestEvent::parse(event.schema, event.payload) {
-            Some(RequestEvent::Started(request)) => budget.request_started(request.id, Instant::now()),
-            Some(RequestEvent::Finished(request, _)) => budget.request_ended(request.id, Instant::now()),
-            _ => {}
-        }
     }
 
     fn thread_of(&mut self, event: &reader::Event<'_>, time: Timestamp) -> Tid {
@@ -264,9 +260,12 @@ impl Stream<'_> {
             let schema = event.schema;
             let Some(provider) = asked_by(self.providers, schema) else { return Handling::Drop };
             self.shared.totals.saw_event_of(&provider.name);
+            if !provider.admits_event(schema.id) {
+                return Handling::Drop;
+            }
             // These are the stacks that user_events would have, so that the two transports give the same trace.
             let takes_stack = match self.content {
-                Content::Steps => RequestEvent::needs_stack(schema),
+                Content::Tasks => RequestEvent::needs_stack(schema),
                 Content::Events => schema.provider != CLR_PROVIDER || CLR_EVENTS_WITH_STACKS.contains(&schema.id),
                 _ => false,
             };
