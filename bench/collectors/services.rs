@@ -54,6 +54,15 @@ impl Service {
         figures
     }
 
+    /// Requests a second from the moment that ucollect is started, and after that.
+    fn rates_under_requests_profile(&self) -> [f64; 2] {
+        let options = ["-p", &self.server.pid().to_string(), "--profile", "requests"];
+        let process = Process::spawn(cmd![ucollect_path(), "--force", "-o", "out"].args(options));
+        let rates = [WARM_UP, 1.5].map(|seconds| self.measure(seconds)[0]);
+        stop(Recording::adopt(process, "out"));
+        rates
+    }
+
     /// Returns the unobserved figures, and each collector's as ratios. The machine's speed drifts, so a turn is compared
     /// with the unobserved `seconds` on either side of it.
     fn take_turns<const N: usize>(
@@ -131,25 +140,37 @@ fn measure_losses(offers: u32) {
     });
 }
 
-/// Single turns vary by more than this profile may cost, so it takes many short ones.
+/// Single turns vary by more than this profile may cost, so it takes many short ones. A recording's start, with its
+/// attach and its first spell of following, is timed apart.
 #[test]
 fn what_the_requests_profile_costs() {
     isolated_alone(|| {
-        println!("\n| Requests a second | throughput with --profile requests / unobserved |\n|---|---|");
+        println!("\n| Requests a second | --profile requests / unobserved: first {WARM_UP} s | then |\n|---|---|---|");
         for offers in [6000, 3000, 300] {
             let service = Service::start(offers, 8, 0);
-            let observe = |warm_up: f64| service.under_ucollect(&["--profile", "requests"], warm_up, 1.0);
             // The code that writes events has to leave its first tier too.
-            observe(8.0);
+            service.under_ucollect(&["--profile", "requests"], 8.0, 1.0);
 
-            let (unobserved, [ratios]) = service.take_turns(8 * rounds(), 1.0, [&|| observe(WARM_UP)]);
-            let [unobserved, ratios] = [unobserved, ratios].map(|rows| Vec::from_iter(rows.iter().map(|row| row[0])));
-            let turns = ratios.len() as f64;
-            let mean = ratios.iter().sum::<f64>() / turns;
-            let variance = ratios.iter().map(|ratio| (ratio - mean).powi(2)).sum::<f64>() / (turns - 1.0);
-            println!("| {:.0} | {mean:.3} ± {:.3} |", Spread::of(unobserved), (variance / turns).sqrt());
+            let mut unobserved = vec![service.measure(1.0)[0]];
+            let mut ratios = [Vec::new(), Vec::new()];
+            for turn in 0..10 * rounds() {
+                let observed = service.rates_under_requests_profile();
+                unobserved.push(service.measure(1.5)[0]);
+                for (rate, ratios) in observed.into_iter().zip(&mut ratios) {
+                    ratios.push(rate / unobserved[turn].midpoint(unobserved[turn + 1]));
+                }
+            }
+            let [first, then] = ratios.map(|ratios| mean_and_error(&ratios));
+            println!("| {:.0} | {first} | {then} |", Spread::of(unobserved));
         }
     });
+}
+
+fn mean_and_error(values: &[f64]) -> String {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    format!("{mean:.3} ± {:.3}", (variance / count).sqrt())
 }
 
 #[test]
