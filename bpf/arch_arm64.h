@@ -29,6 +29,11 @@ static __always_inline bool runs_32_bit_code(struct pt_regs *user)
     return user->pstate & PSTATE_32_BIT;
 }
 
+static __always_inline __u64 instruction_pointer(struct pt_regs *user)
+{
+    return user->pc;
+}
+
 static __always_inline __u64 stack_pointer(struct pt_regs *user)
 {
     return user->sp;

@@ -28,6 +28,11 @@ static __always_inline bool runs_32_bit_code(struct pt_regs *user)
     return *(__u16 *)&user->cs == USER32_CS;
 }
 
+static __always_inline __u64 instruction_pointer(struct pt_regs *user)
+{
+    return user->ip;
+}
+
 static __always_inline __u64 stack_pointer(struct pt_regs *user)
 {
     return user->sp;

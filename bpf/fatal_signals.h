@@ -32,6 +32,27 @@ struct signal_facts {
     __u64 address;
 };
 
+/* `DyingThread` in `src/sys/bpf.rs` is the other end. */
+struct dying_thread {
+    __u64 time, ip, sp;
+    __u32 pid, padding;
+};
+
+/* Of .NET processes. Unlike the rings of samples, it wakes its reader at once. */
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, LARGEST_PAGE);
+} dying_threads SEC(".maps");
+
+static __always_inline void announce_dying_thread(struct task_struct *task, __u32 pid, __u64 now)
+{
+    if (!bpf_map_lookup_elem(&runtimes, &pid))
+        return;
+    struct pt_regs *user = (void *)bpf_task_pt_regs(task);
+    struct dying_thread thread = { now, instruction_pointer(user), stack_pointer(user), pid };
+    bpf_ringbuf_output(&dying_threads, &thread, sizeof thread, 0);
+}
+
 static __always_inline enum signal_cause cause_of(struct signal_facts *signal, struct task_struct *task, __u32 pid,
                                                   bool is_handled)
 {
@@ -69,5 +90,7 @@ static __always_inline void note_signal(void *context, __u32 number, void *info,
     if (cause == NOT_FATAL || !message)
         return;
     message->header.signal_cause = cause;
-    count_loss(&lost_samples, capture(context, task, &who, bpf_ktime_get_ns(), KIND_FATAL_SIGNAL, false));
+    __u64 now = bpf_ktime_get_ns();
+    announce_dying_thread(task, who.pid, now);
+    count_loss(&lost_samples, capture(context, task, &who, now, KIND_FATAL_SIGNAL, false));
 }

@@ -142,6 +142,7 @@ impl<'a> Recording<'a> {
             runtime_buffer_bytes: plan.runtime_buffer_bytes,
             // An exception's message is disclosed only where events are.
             abort_watch: sampler.abort_watch().filter(|_| !plan.selection.providers.is_empty()),
+            dying_threads: sampler.dying_threads().filter(|_| !plan.selection.providers.is_empty()),
         };
         let runtimes = Runtimes::start(runtime_options, inbox.clone())?;
         let vitals = (!plan.is_glance).then(|| Vitals::start(vitals_options(&plan), inbox.clone())).transpose()?;

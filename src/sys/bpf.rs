@@ -4,10 +4,11 @@ use std::io::{BufRead, BufReader};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Iter, Link, MapCore, MapFlags, MapHandle, PrintLevel};
+use libbpf_rs::{ErrorKind, Iter, Link, MapCore, MapFlags, MapHandle, PrintLevel, RingBufferBuilder};
 use procfs::Current;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -57,6 +58,39 @@ impl AbortWatch {
     pub fn add(&self, pid: Pid, pointers: &AllocationPointers) {
         // The map evicts to make room, and without an entry the runtime's events may still tell.
         let _ = self.0.update(&pid.0.to_ne_bytes(), pointers.as_bytes(), MapFlags::ANY);
+    }
+}
+
+/// A .NET thread that takes a fatal signal. `bpf/fatal_signals.h` is the other end.
+#[derive(Debug, Clone, Copy, FromBytes)]
+#[repr(C)]
+pub struct DyingThread {
+    time: u64,
+    pub ip: u64,
+    pub sp: u64,
+    pub pid: u32,
+    _padding: u32,
+}
+
+impl DyingThread {
+    pub fn time(&self) -> Timestamp {
+        Timestamp(self.time)
+    }
+}
+
+/// Where the sampler tells of those, for the runtimes of the [`AbortWatch`].
+pub struct DyingThreads(MapHandle);
+
+impl DyingThreads {
+    /// Returns only if the kernel cannot be waited for.
+    pub fn for_each(self, mut take: impl FnMut(DyingThread)) {
+        let mut builder = RingBufferBuilder::new();
+        let read = |bytes: &[u8]| {
+            DyingThread::read_from_bytes(bytes).into_iter().for_each(&mut take);
+            0
+        };
+        let Ok(ring) = builder.add(&self.0, read).map(drop).and_then(|()| builder.build()) else { return };
+        while ring.poll(Duration::MAX).err().is_none_or(|error| error.kind() == ErrorKind::Interrupted) {}
     }
 }
 
@@ -133,6 +167,10 @@ impl Programs {
 
     pub fn abort_watch(&self) -> Option<AbortWatch> {
         MapHandle::try_from(&self.skeleton.maps.runtimes).ok().map(AbortWatch)
+    }
+
+    pub fn dying_threads(&self) -> Option<DyingThreads> {
+        MapHandle::try_from(&self.skeleton.maps.dying_threads).ok().map(DyingThreads)
     }
 
     /// The bytes before the allocation pointer of the thread that aborted, for a runtime that has ended.

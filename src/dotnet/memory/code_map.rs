@@ -17,6 +17,8 @@ const LEVEL_ENTRIES: usize = 256;
 const LINK_MASK: u64 = !1;
 const MAX_FRAGMENTS_IN_LIST: usize = 256;
 /// Each last level covers 32 MiB.
+/// The bytes that one entry of the last level covers.
+pub(super) const SPAN_BYTES: u64 = 1 << LEVEL_SHIFTS[LEVEL_SHIFTS.len() - 1];
 const MAX_LEVELS: usize = 1 << 10;
 const MAX_FRAGMENTS: usize = 1 << 16;
 
@@ -41,7 +43,8 @@ pub enum SectionKind {
 }
 
 impl Runtime {
-    pub(super) fn section_at(&self, address: u64) -> Result<Option<Section>> {
+    /// The first fragment of a section in the span that holds this address.
+    pub(super) fn first_fragment(&self, address: u64) -> Result<Option<u64>> {
         let mut link = self.global("ExecutionManagerCodeRangeMapAddress")?;
         for shift in LEVEL_SHIFTS {
             link = self.u64(link.wrapping_add(8 * (address >> shift & 0xff)))? & LINK_MASK;
@@ -49,6 +52,11 @@ impl Runtime {
                 return Ok(None);
             }
         }
+        Ok(Some(link))
+    }
+
+    pub(super) fn section_at(&self, address: u64) -> Result<Option<Section>> {
+        let Some(mut link) = self.first_fragment(address)? else { return Ok(None) };
         for _ in 0..MAX_FRAGMENTS_IN_LIST {
             let field = |field| self.pointer_in(link, "RangeSectionFragment", field);
             if (field("RangeBegin")?..field("RangeEndOpen")?).contains(&address) {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 pub const SIZE: &str = "!";
 
 /// Offsets and globals, by the names of the runtime's contract descriptor.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Layout {
     types: FxHashMap<Box<str>, FxHashMap<Box<str>, u32>>,
     pub globals: FxHashMap<Box<str>, u64>,

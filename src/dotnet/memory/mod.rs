@@ -22,6 +22,7 @@ mod open;
 mod read;
 mod runtime;
 mod sightings;
+mod stack_search;
 mod tables;
 #[cfg(test)]
 mod tests;

@@ -43,6 +43,11 @@ impl Runtime {
         Runtime { memory, pages, version, layout, dac_slots, known: Known::default() }
     }
 
+    /// The same runtime, of which nothing is known yet but its layout.
+    pub fn for_another_thread(&self) -> Runtime {
+        Runtime::unchecked(self.memory.clone(), self.version, self.layout.clone(), self.dac_slots.clone())
+    }
+
     pub fn version(&self) -> Version {
         self.version
     }

@@ -57,6 +57,7 @@ impl LiveCounters {
             transport: Transport::Socket,
             rundown: Rundown::Never,
             abort_watch: None,
+            dying_threads: None,
             follows_new_code: false,
             cpus: 1,
             event_buffer_bytes: 0,

@@ -42,6 +42,7 @@ pub fn open(shared: &Shared, link: &Link, is_announced: bool) -> MemoryNames {
         && let Some(pointers) = allocation_pointers(&runtime)
     {
         watch.add(link.pid, &pointers);
+        shared.last_code.watch(link.pid, runtime.for_another_thread());
     }
     let version = runtime.version().to_string();
     let mut reader = CodeReader::new(runtime);
@@ -63,7 +64,7 @@ pub fn open(shared: &Shared, link: &Link, is_announced: bool) -> MemoryNames {
 }
 
 /// A module stands for its assembly too.
-fn listed_changes(listing: Listing) -> impl Iterator<Item = RuntimeChange> {
+pub fn listed_changes(listing: Listing) -> impl Iterator<Item = RuntimeChange> {
     let modules = listing.modules.into_iter().flat_map(|(module, path, is_collectible)| {
         let id = module.0;
         [RuntimeChange::ModuleLoaded { id, assembly: id, path }, RuntimeChange::AssemblyLoaded { id, is_collectible }]

@@ -7,6 +7,7 @@ mod attach;
 mod command;
 pub mod counters;
 mod free_memory;
+mod last_code;
 mod link;
 mod memory_names;
 mod meters;
@@ -97,6 +98,7 @@ impl Runtimes {
         if let Some(link) = self.living.remove(&pid) {
             link.stop(reason);
             self.shared.router.process_ended(pid);
+            self.shared.last_code.forget(pid);
             self.workers.retain(|(_, worker)| !worker.is_finished());
         }
     }

@@ -2,7 +2,7 @@
 
 use super::route::Transport;
 use crate::dotnet::Selection;
-use crate::sys::bpf::AbortWatch;
+use crate::sys::bpf::{AbortWatch, DyingThreads};
 
 /// What to record of each .NET process, and how.
 pub struct RuntimeOptions {
@@ -17,6 +17,7 @@ pub struct RuntimeOptions {
     /// The most that a target may hold of events that we have yet to read. By default it follows its free memory.
     pub runtime_buffer_bytes: Option<usize>,
     pub abort_watch: Option<AbortWatch>,
+    pub dying_threads: Option<DyingThreads>,
 }
 
 /// When a runtime is asked to list the methods that it compiled before the recording.

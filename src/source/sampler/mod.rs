@@ -14,7 +14,7 @@ pub use self::options::{SamplerKind, SamplerOptions};
 use self::perf::PerfSampler;
 use crate::model::{HostNote, Pid, Timestamp};
 use crate::record::{Record, RecordKind};
-use crate::sys::bpf::{AbortWatch, Filter, KernelExit};
+use crate::sys::bpf::{AbortWatch, DyingThreads, Filter, KernelExit};
 use crate::sys::clock;
 use crate::sys::perf::{PerfEvent, Ring};
 
@@ -134,6 +134,10 @@ impl Sampler {
 
     pub fn abort_watch(&mut self) -> Option<AbortWatch> {
         self.bpf()?.programs.abort_watch()
+    }
+
+    pub fn dying_threads(&mut self) -> Option<DyingThreads> {
+        self.bpf()?.programs.dying_threads()
     }
 
     pub fn resend_stacks(&mut self) {
