@@ -56,6 +56,8 @@ pub struct Trace {
     pub allocations: Vec<Row<Allocated>>,
     pub exceptions: Vec<Row<Thrown>>,
     pub contentions: Vec<Row<()>>,
+    /// The detail is the reason.
+    pub gc_triggers: Vec<Row<u32>>,
     /// The events or requests that `--per` names. The detail is the text of their name.
     pub operations: Vec<Row<u32>>,
     pub requests: Requests,

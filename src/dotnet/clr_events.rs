@@ -13,11 +13,23 @@ const INSTANCE_ID_SIZE: usize = 2;
 #[derive(Debug, Clone, PartialEq)]
 pub enum ClrEvent {
     Gc(GcEvent),
+    /// Its stack is that of the call or the allocation that set the GC off.
+    GcTriggered {
+        reason: u32,
+    },
     Allocation(Allocation),
-    Exception { type_name: String, message: String },
+    Exception {
+        type_name: String,
+        message: String,
+    },
     ContentionStart,
-    ContentionStop { nanoseconds: Option<u64> },
-    PoolAdjustment { threads: u32, is_for_blocked_workers: bool },
+    ContentionStop {
+        nanoseconds: Option<u64>,
+    },
+    PoolAdjustment {
+        threads: u32,
+        is_for_blocked_workers: bool,
+    },
 }
 
 /// A step of a garbage collection.
@@ -91,7 +103,7 @@ impl Allocation {
 
 impl ClrEvent {
     /// The events of the runtime's main provider that reports use.
-    pub const IDS: [u32; 13] = [1, 2, 3, 4, 8, 9, 10, 55, 80, 81, 91, 204, 303];
+    pub const IDS: [u32; 14] = [1, 2, 3, 4, 8, 9, 10, 35, 55, 80, 81, 91, 204, 303];
 
     /// `None` for another event, or one that is cut short.
     pub fn parse(id: u32, payload: &[u8], pointer_size: usize) -> Option<ClrEvent> {
@@ -100,6 +112,7 @@ impl ClrEvent {
             10 => ClrEvent::Allocation(allocation_tick(fields, pointer_size)?),
             303 => ClrEvent::Allocation(allocation_sampled(fields, pointer_size)?),
             80 => ClrEvent::Exception { type_name: fields.utf16z()?, message: exception_message(fields.utf16z()?) },
+            35 => ClrEvent::GcTriggered { reason: fields.u32()? },
             81 => ClrEvent::ContentionStart,
             91 => {
                 let duration = fields.skip(1 + INSTANCE_ID_SIZE).and_then(|()| fields.f64());

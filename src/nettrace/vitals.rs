@@ -54,6 +54,8 @@ pub struct MemoryUse {
     pub cgroup_bytes: u64,
     /// What a .NET process's GC has committed. 0 in the file stands for unknown.
     pub managed_bytes: Option<u64>,
+    /// Each has a stack. 0 in older files, which lack the field.
+    pub threads: u64,
 }
 
 /// How a process ended. One that exits with 0 gets no row under `--all`, unless it is a .NET process.
@@ -150,7 +152,8 @@ static SCHEMAS: LazyLock<[Arc<EventSchema>; 8]> = LazyLock::new(|| {
         Arc::new(EventSchema { provider: PROVIDER.to_owned(), id, name: name.to_owned(), fields, ..Default::default() })
     };
     let quota = ["QuotaUs", "PeriodUs", "IntervalUs", "Periods", "ThrottledPeriods", "ThrottledUs"].map(number);
-    let memory = ["ResidentBytes", "AnonymousBytes", "LimitBytes", "CgroupBytes", "ManagedBytes"].map(number);
+    let memory =
+        ["ResidentBytes", "AnonymousBytes", "LimitBytes", "CgroupBytes", "ManagedBytes", "Threads"].map(number);
     let link = FieldKind::Struct(vec![small("Thread"), small("WaitsForThread"), text("Lock")]);
     [
         schema(CPU_QUOTA, "CpuQuota", quota.into_iter().chain([text("Cgroup")]).collect()),
@@ -190,6 +193,7 @@ impl Vital {
             Vital::Memory(memory) => {
                 out.numbers(&[memory.resident_bytes, memory.anonymous_bytes]);
                 out.numbers(&[memory.limit_bytes.unwrap_or(0), memory.cgroup_bytes, memory.managed_bytes.unwrap_or(0)]);
+                out.numbers(&[memory.threads]);
             }
             Vital::Exit(exit) => {
                 out.small(exit.status.map_or(-1, i32::from));
@@ -243,6 +247,7 @@ impl Vital {
                 limit_bytes: Some(fields.u64()?).filter(|&limit| limit > 0),
                 cgroup_bytes: fields.u64()?,
                 managed_bytes: Some(fields.u64()?).filter(|&bytes| bytes > 0),
+                threads: if fields.is_empty() { 0 } else { fields.u64()? },
             }),
             EXIT => Vital::Exit(Exit {
                 status: u8::try_from(fields.i32()?).ok(),
@@ -312,13 +317,24 @@ mod tests {
     }
 
     #[test]
+    fn memory_is_read_with_its_threads_and_without() {
+        let older = MemoryUse { resident_bytes: 9, anonymous_bytes: 8, managed_bytes: Some(7), ..Default::default() };
+        let whole = Vital::Memory(MemoryUse { threads: 6, ..older });
+        let (schema, bytes) = (whole.schema(), whole.encode());
+        let shown = payload::decode(&schema.fields, &bytes).unwrap().to_string();
+        assert_eq!(shown, "{ResidentBytes=9 AnonymousBytes=8 LimitBytes=0 CgroupBytes=0 ManagedBytes=7 Threads=6}");
+        assert_eq!(Vital::decode(&schema, &bytes), Some(whole));
+        assert_eq!(Vital::decode(&schema, &bytes[..40]), Some(Vital::Memory(older)));
+        let mut cut_lengths = (0..bytes.len()).filter(|&length| length != 40);
+        assert!(cut_lengths.all(|length| Vital::decode(&schema, &bytes[..length]).is_none()));
+    }
+
+    #[test]
     fn each_row_is_read_back_and_fits_the_fields_that_it_declares() {
         let quota = CpuQuota { quota_us: 1, period_us: 2, throttled_us: 6, cgroup: "/é".into(), ..Default::default() };
-        let memory = MemoryUse { resident_bytes: 9, anonymous_bytes: 8, managed_bytes: Some(7), ..Default::default() };
         let link = DeadlockLink { tid: Tid(7), waits_for_tid: Tid(8), lock: "Account".into() };
         let rows = [
             (Vital::CpuQuota(quota), r#"ThrottledUs=6 Cgroup="/é"}"#),
-            (Vital::Memory(memory), "{ResidentBytes=9 AnonymousBytes=8 LimitBytes=0 CgroupBytes=0 ManagedBytes=7}"),
             (Vital::Exit(Exit::default()), "{Status=-1 Signal=0 OomKilled=-1}"),
             (Vital::Exit(Exit { status: None, signal: Some(9), oom_killed: Some(true) }), "Signal=9 OomKilled=1}"),
             (Vital::PoolQueue(PoolQueue { length: 5000 }), "{Length=5000}"),

@@ -59,6 +59,8 @@ fn a_crash_without_an_exception_is_explained_by_its_signal() {
         for (kind, major, reason, method) in [
             ("overflow", 8, json!("stack-overflow"), "Brink.Descend"),
             ("overflow", 10, json!("stack-overflow"), "Brink.Descend"),
+            ("new-overflow", 8, json!("stack-overflow"), "Brink.Descend"),
+            ("new-overflow", 10, json!("stack-overflow"), "Brink.Descend"),
             ("fault", 8, json!("fault"), "Brink.Scribble"),
             ("fault", 10, json!("fault"), "Brink.Scribble"),
             ("fail-fast", 8, Value::Null, "Brink.GiveUp"),
@@ -71,7 +73,7 @@ fn a_crash_without_an_exception_is_explained_by_its_signal() {
         Trace::read("fault10.nettrace");
         assert_contains(&report(&["fault10.nettrace"]), "Stack: Brink.Scribble < Brink.Approach");
 
-        // Its name is known only if the runtime happened to send its events in its last moment.
+        // Its name must be read within the millisecond that the runtime takes to die.
         let found = first_finding_of_its_end(&mishap("new-code", 10), "new.nettrace");
         let names = json!([found["method"], found["caller"]]);
         assert!([json!([null, "Brink.Approach"]), json!(["Brink.Scribble", null])].contains(&names), "{found:#}");
@@ -158,6 +160,27 @@ fn a_short_burst_in_the_pools_queue_is_seen() {
                 workload.wait_for("done");
             });
             assert_within("peak", number(&row(&findings(&path).into(), "kind", "queue")["peak"]), 3000.0..=3001.0);
+        }
+    });
+}
+
+#[test]
+fn the_method_behind_pauses_compiling_or_a_backlog_is_named() {
+    isolated(|| {
+        for (mishap_kind, major, kind, method) in [
+            ("collect", 8, "gc", "Habits.Tidy"),
+            ("collect", 10, "gc", "Habits.Tidy"),
+            ("generate", 10, "jit", "Habits.CompileRules"),
+            ("flood", 10, "queue", "Backlog.Render"),
+        ] {
+            let (mut workload, path) = (mishap(mishap_kind, major), format!("{mishap_kind}{major}.nettrace"));
+            record(&path, workload.pid(), &[], || {
+                sh("touch go");
+                workload.wait_for("done");
+            });
+            let found = row(&findings(&path).into(), "kind", kind).clone();
+            assert_eq!(found["method"], method, "{found:#}");
+            assert_contains(found["text"].as_str().unwrap(), method);
         }
     });
 }

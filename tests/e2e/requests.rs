@@ -59,7 +59,7 @@ fn each_route_is_charged_to_its_own_method(major: u32) {
         {
             site.get(path);
         }
-        for path in ["sweep", "refunds/[1-4]", "files/{a/b.txt,c}", "nowhere/{a,b}"] {
+        for path in ["sweep", "refunds/[1-4]", "files/{a/b.txt,c}", "nowhere/{a,b}", "{ping,ping,PING}"] {
             site.get(path);
         }
         run(site.curl("ledger").args(["--request", "POST"])).success();
@@ -71,6 +71,7 @@ fn each_route_is_charged_to_its_own_method(major: u32) {
     assert_eq!(counts("/orders/{id:int}"), [6.0, 0.0]);
     assert_eq!(counts("/refunds/{id}"), [4.0, 2.0]);
     assert_eq!(counts("/files/{*path}"), [2.0, 0.0]);
+    assert_eq!(counts("/ping"), [3.0, 0.0]);
     assert_eq!(counts("(not found)"), [2.0, 0.0]);
     assert_mostly(&view, "/orders/{id:int}", "awaiting", "Warehouse.AskStockAsync", 250.0);
     assert_mostly(&view, "/quotes/{id}", "cpu", "Pricing.Quote", 22.0);

@@ -1,6 +1,7 @@
 // Goes wrong in one known way when a file named "go" appears. Usage: Mishaps KIND
 using System.Runtime.CompilerServices;
 using System.Runtime.InteropServices;
+using System.Text.RegularExpressions;
 
 // Exceptions that are caught must not be blamed.
 new Thread(Decoy.Run) { IsBackground = true }.Start();
@@ -8,12 +9,15 @@ Console.WriteLine("ready");
 while (!File.Exists("go")) Thread.Sleep(10);
 switch (args[0])
 {
-    case "overflow" or "fail-fast" or "fault" or "new-code": Brink.Approach(args[0]); break;
+    case "overflow" or "fail-fast" or "fault" or "new-code" or "new-overflow": Brink.Approach(args[0]); break;
     case "full-heap": Hoarder.FillHeap(); break;
     case "throw": Till.Close(); break;
     case "await": await Till.CloseLaterAsync(); break;
     case "exit": return 3;
     case "burst": Backlog.Build(); break;
+    case "collect": Habits.Tidy(); break;
+    case "generate": Habits.CompileRules(); break;
+    case "flood": Backlog.Flood(); break;
     case "leak": Hoarder.KeepManaged(); break;
     case "native": Hoarder.KeepNative(10); break;
     case "hog": Hoarder.KeepNative(0); break;
@@ -49,6 +53,7 @@ static class Brink
             if (kind == "fail-fast") GiveUp(isFatal);
             if (kind == "fault") Scribble(isFatal);
             if (kind == "new-code" && isFatal) Scribble(true);
+            if (kind == "new-overflow" && isFatal) Descend(-1);
         }
     }
 
@@ -93,6 +98,29 @@ static class Backlog
         Thread.Sleep(300);
         gate.Set();
         Thread.Sleep(300);
+    }
+
+    public static void Flood() => Task.WaitAll(Enumerable.Range(0, 2000).Select(_ => Task.Run(Render)).ToArray());
+
+    static void Render()
+    {
+        for (var clock = System.Diagnostics.Stopwatch.StartNew(); clock.ElapsedMilliseconds < 1;) Thread.SpinWait(50);
+    }
+}
+
+// Each takes about a second.
+static class Habits
+{
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    public static void Tidy()
+    {
+        for (long end = Environment.TickCount64 + 1000; Environment.TickCount64 < end;) GC.Collect();
+    }
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    public static void CompileRules()
+    {
+        for (int rule = 0; rule < 1500; rule++) new Regex($"a{rule}[b-z]+(x|y)*", RegexOptions.Compiled).IsMatch("a1bx");
     }
 }
 

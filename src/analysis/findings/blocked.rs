@@ -23,7 +23,7 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     if impact < NOTABLE {
         return Vec::new();
     }
-    let (seconds, method) = (seconds(total.amount), subject.method(own));
+    let seconds = seconds(total.amount);
     let what = match wait {
         WaitKind::Lock => "a lock",
         WaitKind::SyncOverAsync => "a task (sync-over-async)",
@@ -31,6 +31,7 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     };
     // A thread loses its CPU anywhere, so the framework's method there says nothing.
     let is_telling = wait != WaitKind::RunQueue || own.is_some_and(|frame| subject.trace.frame(frame).is_own);
+    let method = subject.method(own.filter(|_| is_telling));
     let place = if is_telling { format!(" in {}", brief(method)) } else { String::new() };
     let text = format!("waited {} thread s for {what}{place}", number(seconds));
     let fields = json!({ "wait": wait, "seconds": seconds, "method": method });

@@ -5,9 +5,10 @@
 use serde_json::json;
 
 use super::finding::{Finding, Rank};
-use super::subject::{Subject, brief};
+use super::subject::{FEWEST_SAMPLES, Subject, brief};
 use crate::analysis::figures::{ratio, seconds, sum};
 use crate::analysis::frame::CodeKind;
+use crate::analysis::trace::{Row, Sample};
 use crate::analysis::views::jit::of_process;
 use crate::analysis::words::{counted, number};
 
@@ -29,11 +30,16 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         return Vec::new();
     };
     let is_dominant = |ms: f64| ms >= DOMINANT_SHARE * 1000.0 * view.seconds;
+    let is_generated = 2 * view.dynamic_methods > view.methods;
+    let generator = subject.dominant_method(compiling(subject), FEWEST_SAMPLES).filter(|_| is_generated);
     let culprit = match (view.slowest.first(), view.assemblies.first()) {
         (Some(method), _) if is_dominant(method.ms) => {
             format!(", of which {} alone took {} ms", brief(&method.name), number(method.ms))
         }
-        _ if 2 * view.dynamic_methods > view.methods => ", most of them generated at run time".to_owned(),
+        _ if is_generated => {
+            let place = generator.map(|method| format!(" for {}", brief(method))).unwrap_or_default();
+            format!(", most of them generated at run time{place}")
+        }
         (_, Some(assembly)) if is_dominant(assembly.ms) => {
             format!(", of which {} took {} ms", brief(assembly.name), number(assembly.ms))
         }
@@ -46,7 +52,7 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         if is_start_up { "its first" } else { "these" },
         number(subject.trace.seconds_of(process)),
     );
-    let fields = json!({ "methods": view.methods, "seconds": view.seconds });
+    let fields = json!({ "methods": view.methods, "seconds": view.seconds, "method": generator });
     vec![Finding { impact, ..subject.finding("jit", Rank::Cause, &text, subject.report("jit"), fields) }]
 }
 
@@ -57,9 +63,13 @@ fn waited_seconds(subject: &Subject<'_>) -> f64 {
     if !subject.has_cpu_samples() {
         return by_events;
     }
-    let compiling = subject.samples.iter().copied().filter(|row| row.detail.kind == CodeKind::Jit);
-    let waiting = compiling.filter(|row| !trace.threads[row.site.thread as usize].compiles_in_background());
-    let by_samples = seconds(sum(waiting).count.saturating_mul(trace.sample_period));
+    let by_samples = seconds(sum(compiling(subject)).count.saturating_mul(trace.sample_period));
     // The runtime's own share of compiling, such as loading types, is not sampled as the JIT's.
     if jit.is_timed { by_events.min(1.5 * by_samples) } else { by_samples }
+}
+
+/// The samples of threads that wait for the JIT.
+fn compiling<'a>(subject: &Subject<'a>) -> impl Iterator<Item = &'a Row<Sample>> + Clone {
+    let in_jit = subject.samples.iter().copied().filter(|row| row.detail.kind == CodeKind::Jit);
+    in_jit.filter(|row| !subject.trace.threads[row.site.thread as usize].compiles_in_background())
 }

@@ -8,7 +8,7 @@ use super::trend::{Point, Rise, steady_rise};
 use crate::analysis::figures::{ratio, seconds};
 use crate::analysis::gc::Collection;
 use crate::analysis::trace::Process;
-use crate::analysis::words::{counted, megabytes, number};
+use crate::analysis::words::{count, counted, megabytes, number};
 use crate::nettrace::vitals::MemoryUse;
 
 const LEAST_SECONDS: f64 = 8.0;
@@ -20,6 +20,8 @@ const LEAST_NATIVE_BYTES: f64 = 16e6;
 /// As shares of the size at the start. Where no full GC has shown the growth to be alive, more is asked.
 const LEAST_SHARE: f64 = 0.02;
 const LEAST_UNPROVEN_SHARE: f64 = 0.2;
+/// What a thread that only waits has resident: its stack, and its share of the heaps.
+const MOST_BYTES_OF_THREAD: f64 = 250e3;
 /// A limit that is nearer than this puts the finding first.
 const SOON_MINUTES: f64 = 60.0;
 
@@ -126,9 +128,12 @@ fn describe<'a>(subject: &Subject<'a>, memory: &'static str, rise: Rise) -> Find
     let (what, proof, next) = if memory == "managed" {
         let proof = match full_gcs(subject, &rise) {
             0 => ", though no full GC ran that could show it to be alive".to_owned(),
-            count => format!(" and through {}", counted(count, "full GC")),
+            full => format!(" and through {}", counted(full, "full GC")),
         };
         ("managed heap", proof, heap_command(subject))
+    } else if let Some([before, after]) = new_threads(process, &rise) {
+        let proof = format!(", while its threads rose from {} to {}", count(before), count(after));
+        ("native memory", proof, format!("sudo ucollect stacks -p {}", process.pid))
     } else {
         let proof = if process.is_dotnet { ", outside the managed heap" } else { "" };
         let faults =
@@ -153,6 +158,14 @@ fn describe<'a>(subject: &Subject<'a>, memory: &'static str, rise: Rise) -> Find
     // Above the GC pauses that it brings.
     let impact = 0.5 + ratio(rise.bytes(), rise.to.bytes.max(rise.bytes())) / 2.0;
     Finding { impact, ..subject.finding("memory-growth", rank, &text, next, fields) }
+}
+
+/// Its threads at the start and the end of the rise, if the new ones can account for that.
+fn new_threads(process: &Process, rise: &Rise) -> Option<[u64; 2]> {
+    let (_, first) = process.vitals.memory.iter().find(|&&(time, _)| seconds(time) >= rise.from.time)?;
+    let (_, last) = process.vitals.memory.last()?;
+    let added = last.threads.checked_sub(first.threads)?;
+    (added as f64 * MOST_BYTES_OF_THREAD >= rise.bytes()).then_some([first.threads, last.threads])
 }
 
 /// Two snapshots name what grows, and what holds it.

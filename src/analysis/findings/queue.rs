@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::json;
 
 use super::finding::{Finding, Rank};
-use super::subject::Subject;
+use super::subject::{FEWEST_SAMPLES, Subject, brief};
 use crate::analysis::figures::{ratio, seconds};
 use crate::analysis::vitals::QueueLook;
 use crate::analysis::words::{count, number};
@@ -39,11 +39,15 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         return Vec::new();
     };
     let around = span.start.saturating_sub(LOOK_INTERVAL)..span.end;
-    let (cause, next) = match cpus.filter(|_| subject.has_cpu_samples() && !is_from_counters) {
-        Some(cpus) if cpus >= BUSY_CPUS => {
-            (format!(", while it kept {cpus:.1} CPUs busy"), subject.report_of("cpu", around))
+    let cpus = cpus.filter(|_| subject.has_cpu_samples() && !is_from_counters);
+    let busy_cpus = cpus.filter(|&cpus| cpus >= BUSY_CPUS);
+    let method = busy_cpus.and_then(|_| subject.dominant_method(subject.samples_during(&span), FEWEST_SAMPLES));
+    let (cause, next) = match busy_cpus {
+        Some(cpus) => {
+            let place = method.map(|method| format!(", mostly in {}", brief(method))).unwrap_or_default();
+            (format!(", while it kept {cpus:.1} CPUs busy{place}"), subject.report_of("cpu", around))
         }
-        cpus => {
+        None => {
             let next = match subject.waits[..] {
                 [] => subject.record("dotnet-common,cpu-sampling,thread-time"),
                 _ => subject.report_of("blocked", around),
@@ -58,7 +62,8 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         number(seconds(peak.time)),
         number((seconds(length) * 10.0).ceil() / 10.0),
     );
-    let fields = json!({ "peak": peak.length, "at_seconds": seconds(peak.time), "seconds": seconds(length) });
+    let fields =
+        json!({ "peak": peak.length, "at_seconds": seconds(peak.time), "seconds": seconds(length), "method": method });
     let finding = subject.finding("queue", Rank::Cause, &text, next, fields);
     // Below the starvation or the lock that may explain it.
     vec![Finding { impact: subject.share_of_trace(length).clamp(0.04, 0.5), span: Some(span), ..finding }]

@@ -15,6 +15,8 @@ use crate::analysis::trace::{Process, Row, Sample, SampleKind, Trace, Wait};
 use crate::analysis::words::clipped;
 
 const NAME_WIDTH: usize = 60;
+/// Fewer name no method.
+pub const FEWEST_SAMPLES: u64 = 20;
 const MILLISECOND: u64 = 1_000_000;
 
 /// A selected process with its rows.
@@ -119,8 +121,7 @@ impl<'a> Subject<'a> {
 
     /// The same, for things that have a time and a weight.
     pub fn span_of_times(&self, weights: impl Iterator<Item = (u64, u64)>) -> Option<Range<u64>> {
-        let slice = |time: u64| time.saturating_sub(self.trace.window.start) / self.trace.slice_length;
-        busiest_span(self.trace, weights.map(|(time, weight)| (slice(time).try_into().unwrap_or(u16::MAX), weight)))
+        busiest_span(self.trace, weights.map(|(time, weight)| (self.slice_at(time), weight)))
     }
 
     /// The command that records this process again, with more.
@@ -147,6 +148,27 @@ impl<'a> Subject<'a> {
         let all = sum(self.samples.iter().copied()).count;
         let own = ranked(self.samples.iter().copied().filter(|row| row.site.own.is_some()), |row| row.site.own);
         own.first().map(|&(own, total)| (self.method(own), ratio(100.0 * total.count as f64, all as f64)))
+    }
+
+    /// The own method that has most of these rows, unless they are too few to tell.
+    pub fn dominant_method<T: 'a>(
+        &self,
+        rows: impl Iterator<Item = &'a Row<T>> + Clone,
+        fewest: u64,
+    ) -> Option<&'a str> {
+        let all = sum(rows.clone()).count;
+        let (own, total) = ranked(rows, |row| row.site.own).into_iter().max_by_key(|(_, total)| total.count)?;
+        (own.is_some() && 2 * total.count > all && all >= fewest).then(|| self.method(own))
+    }
+
+    /// Its samples in the time slices that this span touches.
+    pub fn samples_during(&self, span: &Range<u64>) -> impl Iterator<Item = &'a Row<Sample>> + Clone {
+        let slices = self.slice_at(span.start)..=self.slice_at(span.end);
+        self.samples.iter().copied().filter(move |row| slices.contains(&row.site.slice))
+    }
+
+    fn slice_at(&self, time: u64) -> u16 {
+        (time.saturating_sub(self.trace.window.start) / self.trace.slice_length).try_into().unwrap_or(u16::MAX)
     }
 
     /// Nanoseconds as a share of the trace's length.

@@ -46,6 +46,7 @@ impl Loading<'_> {
         let allocations = maker.allocations(totals.allocations);
         let exceptions = maker.managed_rows(totals.exceptions);
         let contentions = maker.managed_rows(totals.contentions);
+        let gc_triggers = maker.managed_rows(totals.gc_triggers);
         let operations = maker.managed_rows(totals.operations);
         let length = self.files.last_time;
         let requests = self.requests.finish(&named, length.min(self.window.end));
@@ -69,6 +70,7 @@ impl Loading<'_> {
             allocations,
             exceptions,
             contentions,
+            gc_triggers,
             operations,
             requests,
             processes,

@@ -51,6 +51,7 @@ struct Totals {
     allocations: Sums<Allocated>,
     exceptions: Sums<Thrown>,
     contentions: Sums<()>,
+    gc_triggers: Sums<u32>,
     operations: Sums<u32>,
     /// By thread and type.
     events: FxHashMap<(u32, u32), u64>,
@@ -298,6 +299,7 @@ impl Totals {
         self.allocations.halve_slices();
         self.exceptions.halve_slices();
         self.contentions.halve_slices();
+        self.gc_triggers.halve_slices();
         self.operations.halve_slices();
     }
 }

@@ -69,6 +69,11 @@ impl Loading<'_> {
                 thread.runs_background_gcs |= gc_event == GcEvent::End && process.gc.ends_in_background(thread.tid);
                 process.gc.apply(origin.time, thread.tid, gc_event);
             }
+            ClrEvent::GcTriggered { reason } => {
+                if let Some(key) = self.key(event, origin, reason) {
+                    self.totals.gc_triggers.add(key, 1, 0);
+                }
+            }
             ClrEvent::Allocation(allocation) => self.add_allocation(event, origin, allocation),
             ClrEvent::Exception { type_name, message } => self.add_exception(event, origin, type_name, &message),
             ClrEvent::ContentionStart => {

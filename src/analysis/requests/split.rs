@@ -34,17 +34,17 @@ pub struct Shares<'a> {
     pub unfollowed: f64,
 }
 
-/// The time of a route's requests, the shortest class first.
+/// The time of a route's requests: WebSockets, whose length is no slowness, and then the others from the shortest.
 #[derive(Debug, Default, Clone)]
-pub struct TimeSplit([LengthClass; CLASS_STARTS.len() + 1]);
+pub struct TimeSplit([LengthClass; CLASS_STARTS.len() + 2]);
 
 impl TimeSplit {
     pub fn add(&mut self, length: u64, followed: Option<&Open>) {
-        let class = &mut self.0[CLASS_STARTS.partition_point(|&start| start <= length)];
-        class.total = class.total.saturating_add(length);
-        if let Some(open) = followed {
-            class.add_followed(open, length);
-        }
+        self.0[1 + CLASS_STARTS.partition_point(|&start| start <= length)].add(length, followed);
+    }
+
+    pub fn add_web_socket(&mut self, length: u64, followed: Option<&Open>) {
+        self.0[0].add(length, followed);
     }
 
     pub fn merge(&mut self, other: TimeSplit, method: MethodOf<'_>) {
@@ -62,7 +62,7 @@ impl TimeSplit {
     }
 
     pub fn of_slow(&self) -> Shares<'_> {
-        shares_of(&self.0[1..])
+        shares_of(&self.0[2..])
     }
 }
 
@@ -99,7 +99,9 @@ struct LengthClass {
 }
 
 impl LengthClass {
-    fn add_followed(&mut self, open: &Open, length: u64) {
+    fn add(&mut self, length: u64, followed: Option<&Open>) {
+        self.total = self.total.saturating_add(length);
+        let Some(open) = followed else { return };
         self.followed_count += 1;
         self.followed_total = self.followed_total.saturating_add(length);
         self.running = self.running.saturating_add(open.running);
@@ -204,6 +206,13 @@ mod tests {
         let split = named(unnamed);
         assert_eq!((percents(&split.of_all()), split.of_all().unfollowed), (vec![(PartKind::Awaiting, 25.0)], 0.75));
         assert_eq!((percents(&split.of_slow()), split.of_slow().unfollowed), (vec![], 1.0));
+    }
+
+    #[test]
+    fn a_web_socket_is_no_slow_request() {
+        let mut split = TimeSplit::default();
+        split.add_web_socket(100 * SLOW, None);
+        assert_eq!([split.of_all().unfollowed, split.of_slow().unfollowed], [1.0, 0.0]);
     }
 
     #[test]

@@ -102,15 +102,20 @@ impl Totals {
         let route = self.route(origin.process, request, outcome, start);
         route.latencies.add(length);
         route.failed += u64::from(outcome.status >= 500);
-        let is_slow = length >= SLOW && outcome.status != SWITCHING_PROTOCOLS;
-        if is_slow {
+        let is_web_socket = outcome.status == SWITCHING_PROTOCOLS;
+        if length >= SLOW && !is_web_socket {
             route.slow.add(length);
             route.last_slow_start = route.last_slow_start.max(start);
             route.last_slow_end = route.last_slow_end.max(origin.time);
         } else {
             route.first_quick_end.get_or_insert(origin.time);
         }
-        route.split.add(length, open.as_ref().filter(|open| open.is_followed));
+        let followed = open.as_ref().filter(|open| open.is_followed);
+        if is_web_socket {
+            route.split.add_web_socket(length, followed)
+        } else {
+            route.split.add(length, followed)
+        }
         if route.slowest.get(EXAMPLES_OF_ROUTE - 1).is_none_or(|last| last.length < length) {
             let (places, call) = open.and_then(Open::into_longest_part).unwrap_or_default();
             let (process, status) = (origin.process, Some(outcome.status));

@@ -7,10 +7,17 @@ use crate::nettrace::vitals::{MemoryUse, PROVIDER, Vital};
 
 /// Each second has its anonymous and its managed MiB.
 fn is_growth(seconds: impl IntoIterator<Item = (u64, u64)>) -> bool {
+    let memory = |(anonymous, managed): (u64, u64)| MemoryUse {
+        anonymous_bytes: anonymous << 20,
+        managed_bytes: Some(managed << 20),
+        ..Default::default()
+    };
+    growth_text(seconds.into_iter().map(memory)).is_some()
+}
+
+fn growth_text(seconds: impl Iterator<Item = MemoryUse>) -> Option<String> {
     let mut script = Script::new();
-    for (anonymous, managed) in seconds {
-        let memory =
-            MemoryUse { anonymous_bytes: anonymous << 20, managed_bytes: Some(managed << 20), ..Default::default() };
+    for memory in seconds {
         let vital = Vital::Memory(memory);
         script.row((PROVIDER, vital.schema().id, ""), PID, &[], &vital.encode());
         script.time += 1000 * MS;
@@ -19,7 +26,7 @@ fn is_growth(seconds: impl IntoIterator<Item = (u64, u64)>) -> bool {
     for process in &mut trace.processes {
         process.is_dotnet = true;
     }
-    findings(&trace, "").iter().any(|finding| finding.kind == "memory-growth")
+    findings(&trace, "").into_iter().find(|finding| finding.kind == "memory-growth").map(|finding| finding.text)
 }
 
 #[test]
@@ -35,6 +42,21 @@ fn pages_that_the_gc_touches_late_or_keeps_are_no_native_growth() {
     ];
     assert!(!is_growth(anonymous.into_iter().zip(managed)));
     assert!(!is_growth((0..30).map(|second| (20 + 3 * second, 200))));
+}
+
+#[test]
+fn threads_are_blamed_only_for_growth_that_they_can_account_for() {
+    let text = |threads_a_second: u64| {
+        let memory = |second: u64| MemoryUse {
+            anonymous_bytes: (100 + 2 * second) << 20,
+            managed_bytes: Some(20 << 20),
+            threads: 10 + threads_a_second * second,
+            ..Default::default()
+        };
+        growth_text((0..30).map(memory)).unwrap()
+    };
+    assert!(text(30).contains("while its threads rose from 10 to 880"), "{}", text(30));
+    assert!(text(1).contains("outside the managed heap"), "{}", text(1));
 }
 
 #[test]

@@ -62,6 +62,7 @@ impl Shown for FirstScreen<'_> {
             };
             page.line(format!("Captured at {} s for {}{whose}", number(firing.at_seconds), firing.condition));
         }
+        write_time_origin(page, &self.findings);
         write_findings(page, &self.findings);
         write_processes(page, &self.summary);
         if !self.advice.is_empty() {
@@ -110,6 +111,19 @@ fn write_heading(page: &mut Page<'_>, summary: &Summary<'_>) {
         if page.trace.waits.is_empty() {
             page.paragraph(missing::SAMPLES);
         }
+    }
+}
+
+/// The length leaves out attaching, so a moment near the end can seem to lie beyond it.
+fn write_time_origin(page: &mut Page<'_>, findings: &[Finding<'_>]) {
+    let trace = page.trace;
+    let is_beyond =
+        |finding: &Finding<'_>| finding.fields["at_seconds"].as_f64().is_some_and(|at| at > trace.seconds());
+    if let Some(first) = trace.covered.parts_of(0..u64::MAX).next().filter(|_| findings.iter().any(is_beyond)) {
+        page.line(format!(
+            "Times count from the file's start, and this recording from {} s",
+            number(first.start as f64 / 1e9)
+        ));
     }
 }
 

@@ -39,6 +39,7 @@ pub struct LivingTarget {
     /// When it was found, forked or last executed.
     pub since: Timestamp,
     pub is_dotnet: bool,
+    pub threads: usize,
     /// It has had a sample since the last list was made.
     pub has_run: bool,
 }

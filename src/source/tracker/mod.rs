@@ -105,7 +105,7 @@ impl Tracker {
         for (&pid, process) in &mut self.processes {
             if process.ended.is_none() && Some(pid) != self.targets.ancestor {
                 let Tracked { since, is_dotnet, has_run, .. } = *process;
-                living.push(LivingTarget { pid, since, is_dotnet, has_run });
+                living.push(LivingTarget { pid, since, is_dotnet, threads: process.threads.len(), has_run });
                 process.has_run = false;
             }
         }

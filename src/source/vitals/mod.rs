@@ -82,12 +82,12 @@ impl Reader {
         let mut earlier = std::mem::take(&mut self.targets);
         let mut records = Vec::new();
         self.limits.begin_round();
-        for LivingTarget { pid, since, is_dotnet, .. } in living {
+        for LivingTarget { pid, since, is_dotnet, threads, .. } in living {
             let mut target = earlier.remove(&(pid, since)).unwrap_or_else(|| Target::new(pid));
             if is_dotnet && (self.options.with_heap || self.options.with_deadlocks) {
                 target.open_runtime();
             }
-            target.read(self.options, &mut self.limits, &mut records);
+            target.read(self.options, threads, &mut self.limits, &mut records);
             self.targets.insert((pid, since), target);
         }
         self.inbox.post(&mut records);

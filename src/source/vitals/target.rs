@@ -44,7 +44,7 @@ impl Target {
         }
     }
 
-    pub fn read(&mut self, options: VitalsOptions, limits: &mut Limits, records: &mut Vec<Record>) {
+    pub fn read(&mut self, options: VitalsOptions, threads: usize, limits: &mut Limits, records: &mut Vec<Record>) {
         if self.rounds.is_multiple_of(CGROUP_ROUNDS) {
             let cgroups = proc::read_text(self.pid.main_thread(), "cgroup").unwrap_or_default();
             self.cpu_cgroup = Membership::parse(&cgroups, Controller::Cpu);
@@ -52,7 +52,7 @@ impl Target {
         }
         let quota = self.cpu_cgroup.as_ref().and_then(|cgroup| limits.quota(cgroup, self.pid));
         records.extend(quota.map(|quota| self.record(&Vital::CpuQuota(quota))));
-        records.extend(self.read_memory(limits).map(|memory| self.record(&Vital::Memory(memory))));
+        records.extend(self.read_memory(threads, limits).map(|memory| self.record(&Vital::Memory(memory))));
         if options.with_deadlocks && self.rounds.is_multiple_of(DEADLOCK_ROUNDS) {
             let cycles = self.runtime.as_ref().map(Probe::deadlocks).unwrap_or_default();
             records.extend(cycles.iter().map(|cycle| self.record(&Vital::Deadlock(deadlock(cycle)))));
@@ -68,7 +68,7 @@ impl Target {
         has_changed.then(|| self.record(&Vital::PoolQueue(PoolQueue { length })))
     }
 
-    fn read_memory(&self, limits: &mut Limits) -> Option<MemoryUse> {
+    fn read_memory(&self, threads: usize, limits: &mut Limits) -> Option<MemoryUse> {
         let pages = StatM::from_read(proc::read_text(self.pid.main_thread(), "statm")?.as_bytes()).ok()?;
         // A kernel thread has none, and neither has a process that is exiting.
         if pages.resident == 0 {
@@ -81,6 +81,7 @@ impl Target {
             limit_bytes: limit.map(|it| it.limit),
             cgroup_bytes: limit.map_or(0, |it| it.used),
             managed_bytes: self.runtime.as_ref().and_then(Probe::committed_bytes),
+            threads: threads as u64,
         })
     }
 
