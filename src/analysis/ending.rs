@@ -213,7 +213,8 @@ impl LastMoments {
         // An `await` that throws again is not where the trouble began.
         let facts = stack.map(|stack| stacks.facts(stack)).filter(|facts| !facts.is_rethrow || reason.is_some());
         let Some(facts) = facts else { return Some(ending) };
-        let stack = facts.shown_managed.filter(|_| facts.is_in_runtime).unwrap_or(facts.shown);
+        let ends_in_runtime = facts.is_in_runtime && facts.shown_runtime.is_some();
+        let stack = facts.shown_managed.filter(|_| ends_in_runtime).unwrap_or(facts.shown);
         Some(Ending { method: facts.own(), is_in_unnamed_callee: facts.has_unnamed_callee, stack, ..ending })
     }
 

@@ -110,6 +110,9 @@ pub struct UnhandledException {
     pub method: String,
     /// The methods of its stack trace, the innermost first. In the file they are lines, which older files lack.
     pub stack: Vec<String>,
+    /// Those of the innermost exception that it wraps. Empty if there is none, and in older files.
+    pub inner_type_name: String,
+    pub inner_message: String,
 }
 
 impl CpuQuota {
@@ -154,6 +157,7 @@ static SCHEMAS: LazyLock<[Arc<EventSchema>; 8]> = LazyLock::new(|| {
     let quota = ["QuotaUs", "PeriodUs", "IntervalUs", "Periods", "ThrottledPeriods", "ThrottledUs"].map(number);
     let memory =
         ["ResidentBytes", "AnonymousBytes", "LimitBytes", "CgroupBytes", "ManagedBytes", "Threads"].map(number);
+    let exception = ["Type", "Message", "Method", "Stack", "InnerType", "InnerMessage"].map(text);
     let link = FieldKind::Struct(vec![small("Thread"), small("WaitsForThread"), text("Lock")]);
     [
         schema(CPU_QUOTA, "CpuQuota", quota.into_iter().chain([text("Cgroup")]).collect()),
@@ -162,7 +166,7 @@ static SCHEMAS: LazyLock<[Arc<EventSchema>; 8]> = LazyLock::new(|| {
         schema(POOL_QUEUE, "PoolQueue", vec![number("Length")]),
         schema(DEADLOCK, "Deadlock", vec![Field::new("Cycle", FieldKind::Array(Box::new(link)))]),
         schema(TRIGGER, "Trigger", vec![text("Condition"), text("Observed")]),
-        schema(UNHANDLED_EXCEPTION, "UnhandledException", ["Type", "Message", "Method", "Stack"].map(text).into()),
+        schema(UNHANDLED_EXCEPTION, "UnhandledException", exception.into()),
         schema(FATAL_SIGNAL, "FatalSignal", vec![small("Cause")]),
     ]
 });
@@ -219,6 +223,8 @@ impl Vital {
                 out.text(&exception.message);
                 out.text(&exception.method);
                 out.text(&exception.stack.join("\n"));
+                out.text(&exception.inner_type_name);
+                out.text(&exception.inner_message);
             }
             Vital::FatalSignal(cause) => out.small(*cause as i32),
         }
@@ -264,15 +270,19 @@ impl Vital {
                 type_name: fields.utf16z()?,
                 message: fields.utf16z()?,
                 method: fields.utf16z()?,
-                stack: match fields.rest() {
-                    [] => Vec::new(),
-                    _ => fields.utf16z()?.lines().map(str::to_owned).collect(),
-                },
+                stack: later_text(&mut fields)?.lines().map(str::to_owned).collect(),
+                inner_type_name: later_text(&mut fields)?,
+                inner_message: later_text(&mut fields)?,
             }),
             FATAL_SIGNAL => Vital::FatalSignal(SignalCause::from_number(fields.u32()?)?),
             _ => return None,
         })
     }
+}
+
+/// A field that older files lack.
+fn later_text(fields: &mut Cursor<'_>) -> Option<String> {
+    if fields.is_empty() { Some(String::new()) } else { fields.utf16z() }
 }
 
 fn decode_link(fields: &mut Cursor<'_>) -> Option<DeadlockLink> {
@@ -304,15 +314,19 @@ mod tests {
     use crate::nettrace::payload;
 
     #[test]
-    fn an_unhandled_exception_is_read_with_its_stack_or_without() {
+    fn an_unhandled_exception_is_read_with_its_later_fields_or_without() {
         let plain = UnhandledException { method: "A".into(), ..Default::default() };
-        let whole =
-            Vital::UnhandledException(UnhandledException { stack: vec!["A".into(), "B".into()], ..plain.clone() });
+        let whole = Vital::UnhandledException(UnhandledException {
+            stack: vec!["A".into(), "B".into()],
+            inner_type_name: "C".into(),
+            inner_message: "D".into(),
+            ..plain.clone()
+        });
         let (schema, bytes) = (whole.schema(), whole.encode());
         assert_eq!(payload::decode(&schema.fields, &bytes).unwrap().field("Stack").unwrap().as_text(), Some("A\nB"));
         assert_eq!(Vital::decode(&schema, &bytes), Some(whole));
         assert_eq!(Vital::decode(&schema, &bytes[..8]), Some(Vital::UnhandledException(plain)));
-        let mut cut_lengths = (0..bytes.len()).filter(|&length| length != 8);
+        let mut cut_lengths = (0..bytes.len()).filter(|length| ![8, 16, 20].contains(length));
         assert!(cut_lengths.all(|length| Vital::decode(&schema, &bytes[..length]).is_none()));
     }
 

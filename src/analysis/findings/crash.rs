@@ -37,7 +37,7 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
 fn crash<'a>(subject: &Subject<'a>, ending: &Ending) -> Finding<'a> {
     let exit = ending.exit;
     let at = number(seconds(ending.time));
-    let Culprit { exception, method, caller, stack } = culprit(subject, ending);
+    let Culprit { exception, inner, method, caller, stack } = culprit(subject, ending);
     let place = match (method, caller) {
         (Some(method), _) => format!(" in {}", brief(method)),
         (None, Some(caller)) => format!(" below {}, in unnamed code", brief(caller)),
@@ -49,9 +49,13 @@ fn crash<'a>(subject: &Subject<'a>, ending: &Ending) -> Finding<'a> {
             format!("was killed at {at} s for lack of memory{}", memory_at_end(subject))
         }
         (Some((type_name, message)), _) => {
-            let message = message.replace(['\r', '\n'], " ");
+            let message = inner.map_or(message, |(_, message)| message).replace(['\r', '\n'], " ");
             let type_name = brief_type(type_name);
-            format!("crashed at {at} s on an unhandled {type_name}{place} (\"{}\")", clipped(&message, MESSAGE_WIDTH))
+            let cause = inner.map(|(inner, _)| format!(", caused by {}", brief_type(inner))).unwrap_or_default();
+            format!(
+                "crashed at {at} s on an unhandled {type_name}{cause}{place} (\"{}\")",
+                clipped(&message, MESSAGE_WIDTH)
+            )
         }
         (None, Some("SIGKILL")) if exit.oom_killed.is_some() => {
             format!("was killed at {at} s by SIGKILL from outside, and not for lack of memory")
@@ -65,6 +69,7 @@ fn crash<'a>(subject: &Subject<'a>, ending: &Ending) -> Finding<'a> {
         "at_seconds": seconds(ending.time),
         "signal": signal,
         "exception": exception.map(|(type_name, _)| type_name),
+        "inner_exception": inner.map(|(type_name, _)| type_name),
         "method": method,
         "caller": caller,
         "stack": stack,
@@ -96,6 +101,8 @@ fn describe_signal(subject: &Subject<'_>, ending: &Ending, signal: &str, place: 
 struct Culprit<'a> {
     /// Its type and its message.
     exception: Option<(&'a str, &'a str)>,
+    /// The same, of the innermost one that it wraps.
+    inner: Option<(&'a str, &'a str)>,
     method: Option<&'a str>,
     /// The nearest own method, where the crash was in code that it called and that has no name.
     caller: Option<&'a str>,
@@ -110,14 +117,15 @@ fn culprit<'a>(subject: &Subject<'a>, ending: &Ending) -> Culprit<'a> {
     if let Some(printed) = printed.filter(|_| ending.reason.is_none()) {
         let method = Some(printed.method.as_str()).filter(|method| !method.is_empty());
         let stack = printed.stack.iter().map(String::as_str).collect();
-        return Culprit { exception: Some((&printed.type_name, &printed.message)), method, caller: None, stack };
+        let inner = Some((&*printed.inner_type_name, &*printed.inner_message)).filter(|(name, _)| !name.is_empty());
+        return Culprit { exception: Some((&printed.type_name, &printed.message)), inner, method, caller: None, stack };
     }
     let text = |id| subject.trace.text(id);
     let exception = ending.exception.map(|thrown| (text(thrown.type_name), text(thrown.message)));
     let nearest = ending.method.map(|method| subject.method(Some(method)));
     let (method, caller) = if ending.is_in_unnamed_callee { (None, nearest) } else { (nearest, None) };
     let frames = subject.trace.code_frames(ending.stack).map(|frame| subject.trace.frame(frame).name.as_str());
-    Culprit { exception, method, caller, stack: frames.take(MOST_FRAMES).collect() }
+    Culprit { exception, inner: None, method, caller, stack: frames.take(MOST_FRAMES).collect() }
 }
 
 /// The runtime has no memory left to report that exception with, so only the heap's size can tell of it.

@@ -14,6 +14,8 @@ const DETAIL_PERCENT: f64 = 15.0;
 const MOST_DETAILED: usize = 2;
 const MOST_FINDINGS: usize = 5;
 const MOST_STACK_FRAMES: usize = 5;
+/// In nanoseconds.
+const NOTABLE_OFFSET: u64 = 50_000_000;
 const NAME_WIDTH: usize = 48;
 
 /// The summary view.
@@ -119,7 +121,8 @@ fn write_time_origin(page: &mut Page<'_>, findings: &[Finding<'_>]) {
     let trace = page.trace;
     let is_beyond =
         |finding: &Finding<'_>| finding.fields["at_seconds"].as_f64().is_some_and(|at| at > trace.seconds());
-    if let Some(first) = trace.covered.parts_of(0..u64::MAX).next().filter(|_| findings.iter().any(is_beyond)) {
+    let first = trace.covered.parts_of(0..u64::MAX).next().filter(|first| first.start >= NOTABLE_OFFSET);
+    if let Some(first) = first.filter(|_| findings.iter().any(is_beyond)) {
         page.line(format!(
             "Times count from the file's start, and this recording from {} s",
             number(first.start as f64 / 1e9)

@@ -4,6 +4,10 @@ use crate::nettrace::vitals::UnhandledException;
 use crate::symbols::{is_framework_function, short_name};
 
 const FRAME_PREFIX: &str = "   at ";
+const INNER_PREFIX: &str = " ---> ";
+/// A printed frame has no assembly. These are the framework's types outside its usual namespaces, and the compiler's.
+const OTHER_FRAMEWORK_PREFIXES: [&str; 5] =
+    ["Interop.", "Internal.", "MS.Internal.", "<PrivateImplementationDetails>", "<>"];
 /// A string has its type, its length, its characters and a NUL.
 const LENGTH_OFFSET: usize = 8;
 const CHARACTERS_OFFSET: usize = 12;
@@ -28,19 +32,33 @@ pub fn find(bytes: &[u8]) -> Option<String> {
 
 /// The text is that of `Exception.ToString`.
 pub fn parse(text: &str) -> Option<UnhandledException> {
-    let first_line = text.lines().next()?;
-    // The type may be followed by an error code.
-    let type_name = first_line.split([':', ' ']).next().filter(|name| !name.is_empty())?;
-    let message = first_line.split_once(": ").map_or("", |(_, message)| message);
+    let (type_name, message) = type_and_message(text.lines().next()?)?;
     let frames = text.lines().filter_map(|line| line.strip_prefix(FRAME_PREFIX)?.split_once('('));
     let paths = frames.map(|(path, _)| path);
-    let own = paths.clone().find(|path| !is_framework_function(path));
+    let own = paths.clone().find(|path| is_own(path));
+    // Each inner exception is announced before any frame, the innermost last.
+    let heading = text.lines().take_while(|line| !line.starts_with(FRAME_PREFIX));
+    let innermost = heading.filter_map(|line| line.strip_prefix(INNER_PREFIX)).last();
+    let (inner_type_name, inner_message) = innermost.and_then(type_and_message).unwrap_or_default();
     Some(UnhandledException {
-        type_name: type_name.to_owned(),
-        message: message.to_owned(),
+        type_name,
+        message,
         method: own.map(method_name).unwrap_or_default(),
         stack: paths.take(MOST_FRAMES).map(method_name).collect(),
+        inner_type_name,
+        inner_message,
     })
+}
+
+fn type_and_message(line: &str) -> Option<(String, String)> {
+    // The type may be followed by an error code.
+    let type_name = line.split([':', ' ']).next().filter(|name| !name.is_empty())?;
+    let message = line.split_once(": ").map_or("", |(_, message)| message);
+    Some((type_name.to_owned(), message.to_owned()))
+}
+
+fn is_own(path: &str) -> bool {
+    !is_framework_function(path) && !OTHER_FRAMEWORK_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
 }
 
 /// The report writes a dot before a closure's class, where a method's own name has a plus.
@@ -68,6 +86,16 @@ mod tests {
         assert_eq!(parse(text).unwrap().stack, ["Socket.Connect", "Till.Open"]);
         assert_eq!(fields("Oops\n   at System.Linq.Enumerable.Fir"), ["Oops", "", ""]);
         assert_eq!(parse(""), None);
+    }
+
+    #[test]
+    fn a_wrapped_exception_is_traced_to_the_innermost_and_past_the_frameworks_global_types() {
+        let text = "System.AggregateException: Errors\n ---> System.TypeInitializationException: Broken\n \
+                    ---> System.IO.IOException: No file\n   at Interop.ThrowExceptionForIoErrno(String path)\n   \
+                    at Settings.Load()\n ---> (Inner Exception #1) System.Exception: Later";
+        assert_eq!(fields(text), ["System.AggregateException", "Errors", "Settings.Load"]);
+        let UnhandledException { inner_type_name, inner_message, .. } = parse(text).unwrap();
+        assert_eq!([inner_type_name, inner_message], ["System.IO.IOException", "No file"]);
     }
 
     #[test]
