@@ -28,6 +28,7 @@ mod ranges;
 pub mod requests;
 mod stack_facts;
 mod stack_table;
+mod start_pause;
 mod sums;
 mod symbols;
 #[cfg(test)]

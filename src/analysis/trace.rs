@@ -9,6 +9,7 @@ use super::gc::GcHistory;
 use super::jit::JitHistory;
 use super::requests::Requests;
 use super::stack_table::{StackId, StackTable};
+use super::start_pause::StartPause;
 use super::sums::Total;
 use super::time_spans::TimeSpans;
 use super::vitals::Vitals;
@@ -52,6 +53,8 @@ pub struct Trace {
     /// Each stack's root is the label of its process.
     pub stacks: StackTable<FrameId>,
     pub samples: Vec<Row<Sample>>,
+    /// Those of them that were taken while work piled up for the thread pool.
+    pub backlog_samples: Vec<Row<bool>>,
     pub waits: Vec<Row<Wait>>,
     pub allocations: Vec<Row<Allocated>>,
     pub exceptions: Vec<Row<Thrown>>,
@@ -116,6 +119,7 @@ pub struct Process {
     pub ending: Option<Ending>,
     pub vitals: Vitals,
     pub jit: JitHistory,
+    pub start_pause: StartPause,
     /// Its samples, whatever the filter.
     pub all_samples: u64,
     pub gc: GcHistory,

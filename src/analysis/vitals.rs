@@ -2,6 +2,8 @@
 
 use crate::nettrace::vitals::{CpuQuota, Deadlock, MemoryUse, Trigger, UnhandledException, Vital};
 
+/// A shorter queue of the thread pool is no backlog.
+pub const LEAST_BACKLOG: u64 = 20;
 const MAX_DEADLOCKS: usize = 100;
 
 /// The rows of the chosen time. Times are nanoseconds from the start of the trace.
@@ -27,6 +29,11 @@ pub struct QueueLook {
 }
 
 impl Vitals {
+    /// As of the last row.
+    pub fn has_backlog(&self) -> bool {
+        self.queue.last().is_some_and(|look| look.length >= LEAST_BACKLOG)
+    }
+
     pub fn add(&mut self, time: u64, samples: u64, vital: Vital) {
         match vital {
             Vital::CpuQuota(quota) => self.add_quota(quota),

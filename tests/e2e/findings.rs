@@ -48,6 +48,11 @@ fn a_crash_is_blamed_on_the_exception_that_nobody_caught() {
             );
             assert_eq!(found["stack"][0], "Till.Close");
         }
+        let found = first_finding_of_its_end(&mishap("wrapped", 10), "wrapped.nettrace");
+        assert_eq!(
+            json!([found["exception"], found["inner_exception"], found["method"]]),
+            json!(["System.TypeInitializationException", "System.IO.FileNotFoundException", "Prices.Load"])
+        );
         let found = first_finding_of_its_end(&mishap("exit", 10), "exit.nettrace");
         assert_eq!(json!([found["kind"], found["status"]]), json!(["exit", 3]));
     });
@@ -181,6 +186,26 @@ fn the_method_behind_pauses_compiling_or_a_backlog_is_named() {
             let found = row(&findings(&path).into(), "kind", kind).clone();
             assert_eq!(found["method"], method, "{found:#}");
             assert_contains(found["text"].as_str().unwrap(), method);
+        }
+    });
+}
+
+#[test]
+fn a_start_that_stands_still_is_told() {
+    isolated(|| {
+        sh("touch go");
+        let app = managed("Mishaps", 10).command(["late-start"]);
+        for (path, profiles, words) in [
+            ("plain.nettrace", "dotnet-common,cpu-sampling", "stood still from 0."),
+            (
+                "waits.nettrace",
+                "dotnet-common,cpu-sampling,thread-time",
+                "its main thread waited in Habits.FetchSecrets",
+            ),
+        ] {
+            run(ucollect(["-o", path, "--profile", profiles, "--"]).arg(app.get_program()).args(app.get_args()))
+                .success();
+            assert_contains(&report(&[path]), words);
         }
     });
 }

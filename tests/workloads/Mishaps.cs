@@ -1,4 +1,5 @@
 // Goes wrong in one known way when a file named "go" appears. Usage: Mishaps KIND
+using System.Diagnostics;
 using System.Runtime.CompilerServices;
 using System.Runtime.InteropServices;
 using System.Text.RegularExpressions;
@@ -13,8 +14,10 @@ switch (args[0])
     case "full-heap": Hoarder.FillHeap(); break;
     case "throw": Till.Close(); break;
     case "await": await Till.CloseLaterAsync(); break;
+    case "wrapped": Console.WriteLine(Prices.Count); break;
     case "exit": return 3;
     case "burst": Backlog.Build(); break;
+    case "late-start": Habits.FetchSecrets(); Habits.CompileRules(); return 0;
     case "collect": Habits.Tidy(); break;
     case "generate": Habits.CompileRules(); break;
     case "flood": Backlog.Flood(); break;
@@ -38,6 +41,14 @@ static class Till
         await Task.Delay(10);
         Close();
     }
+}
+
+static class Prices
+{
+    public static readonly int Count = Load();
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static int Load() => File.ReadAllLines("no-such-prices").Length;
 }
 
 static class Brink
@@ -100,17 +111,25 @@ static class Backlog
         Thread.Sleep(300);
     }
 
-    public static void Flood() => Task.WaitAll(Enumerable.Range(0, 2000).Select(_ => Task.Run(Render)).ToArray());
+    // More CPU time is spent before the backlog than in it.
+    public static void Flood()
+    {
+        for (var clock = Stopwatch.StartNew(); clock.ElapsedMilliseconds < 1500;) Thread.SpinWait(50);
+        Task.WaitAll(Enumerable.Range(0, 1000).Select(_ => Task.Run(Render)).ToArray());
+    }
 
     static void Render()
     {
-        for (var clock = System.Diagnostics.Stopwatch.StartNew(); clock.ElapsedMilliseconds < 1;) Thread.SpinWait(50);
+        for (var clock = Stopwatch.StartNew(); clock.ElapsedMilliseconds < 1;) Thread.SpinWait(50);
     }
 }
 
 // Each takes about a second.
 static class Habits
 {
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    public static void FetchSecrets() => Thread.Sleep(1500);
+
     [MethodImpl(MethodImplOptions.NoInlining)]
     public static void Tidy()
     {

@@ -1,6 +1,7 @@
 //! Says what to record where a trace cannot answer the likely question.
 
 use super::finding::Finding;
+use super::idle_start::idle_start;
 use super::memory_growth::total_rise;
 use super::subject::Subject;
 use crate::analysis::figures::sum;
@@ -17,7 +18,8 @@ const MOST_ABOUT_MEMORY: usize = 2;
 pub fn advice(trace: &Trace, findings: &[Finding<'_>], command: &str) -> Vec<String> {
     let subjects = Subject::all(trace, command);
     let busiest = subjects.iter().max_by_key(|subject| sum(subject.samples.iter().copied()).count);
-    let about_time = busiest.filter(|_| findings.is_empty()).and_then(unexplained_time);
+    let about_start = busiest.and_then(idle_start);
+    let about_time = about_start.or_else(|| busiest.filter(|_| findings.is_empty()).and_then(unexplained_time));
     let about_memory = subjects.iter().filter_map(|subject| unexplained_memory(subject, findings));
     let about_names = unnamed_runtime_percent(trace).map(|percent| {
         let share = whole_percent(percent);

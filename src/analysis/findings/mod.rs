@@ -12,6 +12,7 @@ mod exceptions;
 mod failed_requests;
 mod finding;
 mod gc;
+mod idle_start;
 mod jit;
 mod memory_growth;
 mod queue;

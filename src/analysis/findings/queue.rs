@@ -7,11 +7,11 @@ use serde_json::json;
 use super::finding::{Finding, Rank};
 use super::subject::{FEWEST_SAMPLES, Subject, brief};
 use crate::analysis::figures::{ratio, seconds};
-use crate::analysis::vitals::QueueLook;
+use crate::analysis::vitals::{LEAST_BACKLOG, QueueLook};
 use crate::analysis::words::{count, number};
 
 /// A queue is notable once it has held one of these lengths for so many nanoseconds.
-const NOTABLE: [(u64, u64); 3] = [(1000, 0), (100, 150_000_000), (20, 1_000_000_000)];
+const NOTABLE: [(u64, u64); 3] = [(1000, 0), (100, 150_000_000), (LEAST_BACKLOG, 1_000_000_000)];
 /// The counters that a recording without looks at the queue may have.
 const COUNTERS: [&str; 2] = ["dotnet.thread_pool.queue.length", "threadpool-queue-length"];
 /// The queue may have grown at any time since the look before.
@@ -41,7 +41,8 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     let around = span.start.saturating_sub(LOOK_INTERVAL)..span.end;
     let cpus = cpus.filter(|_| subject.has_cpu_samples() && !is_from_counters);
     let busy_cpus = cpus.filter(|&cpus| cpus >= BUSY_CPUS);
-    let method = busy_cpus.and_then(|_| subject.dominant_method(subject.samples_during(&span), FEWEST_SAMPLES));
+    let samples = subject.trace.backlog_samples.iter().filter(|row| row.site.process as usize == subject.index);
+    let method = busy_cpus.and_then(|_| subject.dominant_method(samples, FEWEST_SAMPLES));
     let (cause, next) = match busy_cpus {
         Some(cpus) => {
             let place = method.map(|method| format!(", mostly in {}", brief(method))).unwrap_or_default();

@@ -121,7 +121,8 @@ impl<'a> Subject<'a> {
 
     /// The same, for things that have a time and a weight.
     pub fn span_of_times(&self, weights: impl Iterator<Item = (u64, u64)>) -> Option<Range<u64>> {
-        busiest_span(self.trace, weights.map(|(time, weight)| (self.slice_at(time), weight)))
+        let slice = |time: u64| time.saturating_sub(self.trace.window.start) / self.trace.slice_length;
+        busiest_span(self.trace, weights.map(|(time, weight)| (slice(time).try_into().unwrap_or(u16::MAX), weight)))
     }
 
     /// The command that records this process again, with more.
@@ -159,16 +160,6 @@ impl<'a> Subject<'a> {
         let all = sum(rows.clone()).count;
         let (own, total) = ranked(rows, |row| row.site.own).into_iter().max_by_key(|(_, total)| total.count)?;
         (own.is_some() && 2 * total.count > all && all >= fewest).then(|| self.method(own))
-    }
-
-    /// Its samples in the time slices that this span touches.
-    pub fn samples_during(&self, span: &Range<u64>) -> impl Iterator<Item = &'a Row<Sample>> + Clone {
-        let slices = self.slice_at(span.start)..=self.slice_at(span.end);
-        self.samples.iter().copied().filter(move |row| slices.contains(&row.site.slice))
-    }
-
-    fn slice_at(&self, time: u64) -> u16 {
-        (time.saturating_sub(self.trace.window.start) / self.trace.slice_length).try_into().unwrap_or(u16::MAX)
     }
 
     /// Nanoseconds as a share of the trace's length.

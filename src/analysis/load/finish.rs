@@ -42,6 +42,7 @@ impl Loading<'_> {
             (SampleKind::Cpu, totals.cpu_samples, self.files.sample_period)
         };
         let samples = maker.samples(samples, &mut stacks, gc_frame);
+        let backlog_samples = maker.managed_rows(totals.backlog_samples);
         let waits = maker.waits(totals.waits);
         let allocations = maker.allocations(totals.allocations);
         let exceptions = maker.managed_rows(totals.exceptions);
@@ -66,6 +67,7 @@ impl Loading<'_> {
             start_events,
             slice_length: self.slice_length,
             samples,
+            backlog_samples,
             waits,
             allocations,
             exceptions,
@@ -114,6 +116,7 @@ impl Loading<'_> {
             let vanished = process.exited.filter(|&time| self.chosen.contains(time));
             let is_main = |thread: usize| threads[thread].tid == process.pid;
             process.ending = self.last_moments.ending(index, vanished, is_main, stacks);
+            process.start_pause.name_method(stacks);
         }
     }
 

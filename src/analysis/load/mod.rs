@@ -46,6 +46,7 @@ struct Totals {
     /// The detail is whether the thread was collecting garbage.
     cpu_samples: Sums<bool>,
     thread_samples: Sums<bool>,
+    backlog_samples: Sums<bool>,
     /// The detail is the kind that events show, whatever the stack.
     waits: Sums<Option<WaitKind>>,
     allocations: Sums<Allocated>,
@@ -295,6 +296,7 @@ impl Totals {
     fn halve_slices(&mut self) {
         self.cpu_samples.halve_slices();
         self.thread_samples.halve_slices();
+        self.backlog_samples.halve_slices();
         self.waits.halve_slices();
         self.allocations.halve_slices();
         self.exceptions.halve_slices();

@@ -4,8 +4,9 @@ use super::{Loading, MAX_TEXTS};
 use crate::analysis::ending::Thrown;
 use crate::analysis::event_types::Meaning;
 use crate::analysis::origin::Origin;
+use crate::analysis::start_pause::Progress;
 use crate::analysis::sums::Key;
-use crate::analysis::trace::Allocated;
+use crate::analysis::trace::{Allocated, Process};
 use crate::dotnet::clr_events::{Allocation, ClrEvent, GcEvent};
 use crate::dotnet::code_events::{CodeEvent, JITTING_STARTED};
 use crate::nettrace::cursor::Cursor;
@@ -48,11 +49,13 @@ impl Loading<'_> {
     }
 
     fn add_code_event(&mut self, event: CodeEvent, origin: Origin, is_rundown: bool) {
-        let jit = &mut self.table.processes[origin.process].jit;
+        let Process { jit, start_pause, all_samples, .. } = &mut self.table.processes[origin.process];
         match &event {
             CodeEvent::MethodLoaded(method) if !is_rundown => {
                 let is_background = self.table.threads[origin.thread].compiles_in_background();
                 jit.end_compiling(origin, method, is_background, self.chosen.contains(origin.time));
+                let compiled_methods = jit.total.waited_for.count;
+                start_pause.note_progress(Progress { time: origin.time, compiled_methods, samples: *all_samples });
             }
             CodeEvent::ModuleLoaded { id, path, .. } => {
                 jit.module_paths.insert(*id, path.clone());

@@ -17,6 +17,7 @@ impl Loading<'_> {
         let thread = &mut self.table.threads[origin.thread];
         process.all_samples += 1;
         let is_collecting = process.gc.is_collecting(thread.tid);
+        let has_backlog = process.vitals.has_backlog();
         if meaning == Meaning::ThreadSample
             && let Some(last) = thread.last_sampled.replace(origin.time)
         {
@@ -29,6 +30,9 @@ impl Loading<'_> {
         if let Some(key) = self.key(event, origin, is_collecting) {
             self.file.samples += 1;
             self.last_moments.sample(origin, key.stack);
+            if has_backlog {
+                self.totals.backlog_samples.add(key, 1, 0);
+            }
             match meaning {
                 Meaning::CpuSample => self.totals.cpu_samples.add(key, 1, 0),
                 _ => self.totals.thread_samples.add(key, 1, 0),
@@ -55,6 +59,10 @@ impl Loading<'_> {
         let key = Key { thread: origin.thread as u32, stack: self.stack(event, origin), slice: 0, detail: kind };
         if blocked.start < self.window.end {
             self.table.threads[origin.thread].last_wait = Some(key.stack);
+        }
+        let process = &mut self.table.processes[origin.process];
+        if self.table.threads[origin.thread].tid == process.pid {
+            process.start_pause.note_wait_of_main_thread(blocked.clone(), key.stack);
         }
         if self.has_request_events {
             self.requests.wait(
