@@ -213,6 +213,11 @@ fn a_start_that_stands_still_is_told() {
 #[test]
 fn managed_and_native_growth_are_told_apart_and_a_healthy_process_has_no_finding() {
     isolated(|| {
+        let [with_one_gc, garbage] = ["rare-gc-leak", "rare-gc-garbage"].map(|kind| {
+            let mut command = managed("Mishaps", 10).command([kind]);
+            command.env("DOTNET_GCgen0size", format!("{:x}", 256 << 20)).env("DOTNET_gcConcurrent", "0");
+            Process::ready(command)
+        });
         let [managed, native, healthy] = ["leak", "native", "nothing"].map(|kind| mishap(kind, 10));
         sh("touch go");
         let mut recording = Recording::start(["--all"]);
@@ -221,13 +226,13 @@ fn managed_and_native_growth_are_told_apart_and_a_healthy_process_has_no_finding
         assert_eq!(recording.wait(), 0);
 
         let all = findings("out.nettrace");
-        for (workload, memory) in [(managed, "managed"), (native, "native")] {
+        for (workload, memory) in [(managed, "managed"), (with_one_gc, "managed"), (native, "native")] {
             let growth =
                 Vec::from_iter(all.iter().filter(|it| it["pid"] == workload.pid() && it["kind"] == "memory-growth"));
             assert_eq!(Vec::from_iter(growth.iter().map(|it| &it["memory"])), [memory], "{all:#?}");
             assert_within("MB a minute", number(&growth[0]["mb_per_minute"]), 120.0..400.0);
         }
-        assert!(all.iter().all(|it| it["pid"] != healthy.pid()), "{all:#?}");
+        assert!(all.iter().all(|it| it["pid"] != healthy.pid() && it["pid"] != garbage.pid()), "{all:#?}");
     });
 }
 

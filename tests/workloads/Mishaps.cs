@@ -22,6 +22,7 @@ switch (args[0])
     case "generate": Habits.CompileRules(); break;
     case "flood": Backlog.Flood(); break;
     case "leak": Hoarder.KeepManaged(); break;
+    case "rare-gc-leak" or "rare-gc-garbage": Hoarder.CollectOnce(args[0] == "rare-gc-leak"); break;
     case "native": Hoarder.KeepNative(10); break;
     case "hog": Hoarder.KeepNative(0); break;
 }
@@ -154,6 +155,17 @@ static class Hoarder
         {
             Kept.Add(new byte[50_000]);
             if (round % 50 == 0) GC.Collect();
+            Thread.Sleep(10);
+        }
+    }
+
+    public static void CollectOnce(bool keeps)
+    {
+        for (int round = 1; ; round++)
+        {
+            if (!keeps) Kept.Clear();
+            Kept.Add(new byte[50_000]);
+            if (round == 600) GC.Collect(0);
             Thread.Sleep(10);
         }
     }

@@ -12,6 +12,7 @@ use crate::analysis::words::{megabytes, whole_percent};
 /// Below this share of one CPU, what the samples show is unlikely to be why a program is slow.
 const IDLE_CPUS: f64 = 0.25;
 const WEB_SERVER: &str = "Microsoft.AspNetCore.";
+const ENOUGH_GCS: usize = 6;
 const MOST_ABOUT_MEMORY: usize = 2;
 
 /// Whole sentences.
@@ -52,7 +53,7 @@ fn unexplained_time(subject: &Subject<'_>) -> Option<String> {
 fn unexplained_memory(subject: &Subject<'_>, findings: &[Finding<'_>]) -> Option<String> {
     let process = subject.process;
     let is_explained = findings.iter().any(|it| it.process_index == subject.index && it.kind == "memory-growth");
-    if is_explained || !process.is_dotnet || process.gc.collections.len() >= 3 {
+    if is_explained || !process.is_dotnet || process.gc.collections.len() >= ENOUGH_GCS {
         return None;
     }
     Some(format!(

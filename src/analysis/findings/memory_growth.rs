@@ -20,6 +20,8 @@ const LEAST_NATIVE_BYTES: f64 = 16e6;
 /// As shares of the size at the start. Where no full GC has shown the growth to be alive, more is asked.
 const LEAST_SHARE: f64 = 0.02;
 const LEAST_UNPROVEN_SHARE: f64 = 0.2;
+const LEAST_TESTED_SHARE: f64 = 0.3;
+const MOST_FREED_SHARE: f64 = 0.25;
 /// What a thread that only waits has resident: its stack, and its share of the heaps.
 const MOST_BYTES_OF_THREAD: f64 = 250e3;
 /// A limit that is nearer than this puts the finding first.
@@ -32,7 +34,7 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     if process.exited.is_some() && !was_killed && !process.is_dotnet && !subject.is_alone {
         return Vec::new();
     }
-    let managed = managed_rise(subject);
+    let managed = managed_rise(subject).or_else(|| surviving_rise(subject));
     let managed_bytes = managed.map_or(0.0, |rise| rise.bytes());
     // A growing heap takes some native memory with it, for the GC's tables.
     let native = native_rise(subject).filter(|rise| rise.bytes() > managed_bytes / 2.0);
@@ -65,6 +67,23 @@ fn managed_rise(subject: &Subject<'_>) -> Option<Rise> {
     let interval = rise.seconds() / whole_gcs(subject).count() as f64;
     let goes_on = end - rise.to.time <= (rise.seconds() / 4.0).max(2.0 * interval);
     (is_large && goes_on).then_some(rise)
+}
+
+/// A GC that frees nothing waits longer for the next, so a leak can have too few for a curve. Then the heap's own size
+/// serves, if the GCs of a good part of its rise freed little of it.
+fn surviving_rise(subject: &Subject<'_>) -> Option<Rise> {
+    let rows = subject.process.vitals.memory.iter();
+    let sizes = rows.filter_map(|&(time, memory)| Some((time, memory.managed_bytes? as f64)));
+    let rise = notable_rise(subject, sizes, LEAST_MANAGED_BYTES)?;
+    let mut freed = 0;
+    let mut tested_share = 0.0;
+    for (gc, time, after) in whole_gcs(subject).filter(|&(_, time, _)| seconds(time) > rise.from.time) {
+        freed = gc.heap_before()?.saturating_sub(after).saturating_add(freed);
+        tested_share = ((seconds(time) - rise.from.time) / rise.seconds()).min(1.0);
+    }
+    let has_survived =
+        tested_share >= LEAST_TESTED_SHARE && freed as f64 <= MOST_FREED_SHARE * tested_share * rise.bytes();
+    (has_survived && rise.bytes() >= LEAST_UNPROVEN_SHARE * rise.from.bytes).then_some(rise)
 }
 
 fn native_rise(subject: &Subject<'_>) -> Option<Rise> {
