@@ -19,8 +19,10 @@ const MAX_QUEUED: usize = 200_000;
 const MAX_TASKS_OF_REQUEST: usize = 10_000;
 const MAX_NESTING: usize = 256;
 const MAX_CALLS: usize = 64;
-/// In nanoseconds. An await that has lasted this long when a spell ends is worth naming, though its end is not seen.
+/// An await whose end is not seen is worth naming, if it had lasted this many nanoseconds when its spell ended.
 const LONG_AWAIT: u64 = 1_000_000_000;
+/// Or this share of the whole request.
+const LONG_AWAIT_SHARE: f64 = 0.3;
 
 type RequestNumber = u64;
 
@@ -42,8 +44,8 @@ pub struct Open {
     pub start: u64,
     /// Every step since its start has been seen.
     pub is_followed: bool,
-    /// It was in a long await when its spell ended.
-    was_left_awaiting: bool,
+    /// How long it had been in an await when its spell ended.
+    last_seen_await: u64,
     pub parts: FxHashMap<Part, u64>,
     /// The time in which it had a thread.
     pub running: u64,
@@ -73,9 +75,10 @@ impl Open {
     }
 
     /// The places that may hold most of its time, the likeliest first, and the call that it made there.
-    pub fn into_longest_part(self) -> Option<(Vec<Place>, Option<Rc<str>>)> {
+    pub fn into_longest_part(self, length: u64) -> Option<(Vec<Place>, Option<Rc<str>>)> {
         if !self.is_followed {
-            return self.was_left_awaiting.then(|| (self.places().collect(), self.call()));
+            let is_long = self.last_seen_await > LONG_AWAIT.min((LONG_AWAIT_SHARE * length as f64) as u64);
+            return is_long.then(|| (self.places().collect(), self.call()));
         }
         let (part, _) = self.parts.into_iter().max_by_key(|&(_, time)| time)?;
         Some((vec![part.place], part.call))
@@ -172,7 +175,7 @@ impl Follower {
             request,
             start: origin.time,
             is_followed,
-            was_left_awaiting: false,
+            last_seen_await: 0,
             parts: FxHashMap::default(),
             running: 0,
             thread_time: 0,
@@ -287,7 +290,7 @@ impl Follower {
             self.threads.clear();
             self.queued.clear();
             for open in self.open.values_mut().filter(|open| open.is_followed) {
-                open.was_left_awaiting = open.threads == 0 && time.saturating_sub(open.changed) >= LONG_AWAIT;
+                open.last_seen_await = if open.threads == 0 { time.saturating_sub(open.changed) } else { 0 };
                 open.is_followed = false;
             }
         }

@@ -117,7 +117,7 @@ impl Totals {
             route.split.add(length, followed)
         }
         if route.slowest.get(EXAMPLES_OF_ROUTE - 1).is_none_or(|last| last.length < length) {
-            let (places, call) = open.and_then(Open::into_longest_part).unwrap_or_default();
+            let (places, call) = open.and_then(|open| open.into_longest_part(length)).unwrap_or_default();
             let (process, status) = (origin.process, Some(outcome.status));
             route.keep_slowest([Example {
                 process,

@@ -20,6 +20,7 @@ mod rundown_cost;
 mod rundown_gate;
 mod sessions;
 mod shared;
+mod slow_kinds;
 mod step_budget;
 mod stream;
 mod survey;

@@ -21,7 +21,8 @@ use crate::sys::clock;
 
 /// A Meter announces its instruments at once, unless the application was built without Meters.
 const METER_ANSWER_TIME: Duration = Duration::from_secs(2);
-const REST_EXTENSION: Duration = Duration::from_millis(500);
+/// How often a rest is looked at, to see whether it is over.
+const REST_STEP: Duration = Duration::from_millis(500);
 /// For each CPU. Beyond it, the profile takes over a tenth of them.
 const COSTLY_REQUESTS_A_SECOND: f64 = 4000.0;
 
@@ -162,7 +163,7 @@ impl<'scope, 'env> Sessions<'scope, 'env> {
         if rest.is_over {
             self.follow();
         } else {
-            self.link.send_after(REST_EXTENSION, RuntimeCommand::Follow);
+            self.link.send_after(REST_STEP, RuntimeCommand::Follow);
         }
     }
 
@@ -184,8 +185,8 @@ impl<'scope, 'env> Sessions<'scope, 'env> {
         for session in std::mem::take(&mut self.steps) {
             self.stop(&session);
         }
-        let rest = lock(&self.link.step_budget).end_spell(clock::now());
-        self.link.send_after(rest, RuntimeCommand::Follow);
+        lock(&self.link.step_budget).end_spell(clock::now());
+        self.link.send_after(REST_STEP, RuntimeCommand::Follow);
         self.shared.totals.note(self.link, RuntimeProblem::FollowedInPart);
     }
 

@@ -1,13 +1,15 @@
 //! Bounds what following requests costs a busy service.
 //!
 //! A runtime cannot be told to follow one request in a hundred. So all are followed for a while, and then none, until
-//! the mean rate of events is back within the budget. A spell goes into debt to see its slow requests to their end.
+//! the mean rate of events is back within the budget. A spell goes into debt to meet a slow request, where those keep
+//! coming, and to see it to its end.
 //! Where counting the requests uses up that budget by itself, a rest goes on until one of them is slow.
 
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::slow_kinds::{OVERDUE_REQUEST, SlowKinds};
 use crate::dotnet::request_events::RequestMark;
 use crate::model::Timestamp;
 
@@ -19,9 +21,7 @@ const MOST_SAVED: f64 = 10_000.0;
 const MOST_OWED: f64 = 200_000.0;
 const SHORTEST_SPELL: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(60);
-const SLOW_REQUEST: Duration = Duration::from_millis(100);
-/// The end of a younger one may only be on its way to us.
-const OVERDUE_REQUEST: Duration = Duration::from_secs(1);
+const LONGEST_SEARCH: Duration = Duration::from_secs(5);
 /// A long poll or a WebSocket may never end.
 const LONGEST_REQUEST: Duration = Duration::from_secs(5);
 const MAX_REQUESTS: usize = 65_536;
@@ -35,8 +35,9 @@ pub struct StepBudget {
     since: Timestamp,
     /// Of this spell or rest.
     started_count: u64,
-    /// Since the last spell began.
-    has_seen_slow_request: bool,
+    slow_kinds: SlowKinds,
+    /// The last spell went on for a slow request to begin.
+    has_searched: bool,
     /// By the hash of their ids.
     open_requests: FxHashMap<u64, OpenRequest>,
     /// A runtime sends one thread's events after another's, so an end can come before its start.
@@ -63,7 +64,8 @@ impl StepBudget {
             is_in_spell: false,
             since: now,
             started_count: 0,
-            has_seen_slow_request: false,
+            slow_kinds: SlowKinds::default(),
+            has_searched: false,
             open_requests: FxHashMap::default(),
             early_ends: FxHashMap::default(),
         }
@@ -71,32 +73,31 @@ impl StepBudget {
 
     pub fn begin_spell(&mut self, now: Timestamp) {
         self.turn_to(true, now);
-        self.has_seen_slow_request = false;
+        self.slow_kinds.begin_spell();
+        self.has_searched = false;
     }
 
-    /// Returns how long to rest at least.
-    pub fn end_spell(&mut self, now: Timestamp) -> Duration {
+    pub fn end_spell(&mut self, now: Timestamp) {
         self.turn_to(false, now);
         for request in self.open_requests.values_mut() {
             request.is_awaited = false;
         }
-        Duration::from_secs_f64((MOST_SAVED - self.balance) / EVENTS_A_SECOND)
     }
 
     pub fn note_request(&mut self, mark: RequestMark, time: Timestamp) {
         let has_room = self.open_requests.len() + self.early_ends.len() < MAX_REQUESTS;
         self.started_count += u64::from(matches!(mark, RequestMark::Start(_)));
         match mark {
-            RequestMark::Start(id) => match self.early_ends.remove(&id) {
-                Some(end) => self.has_seen_slow_request |= end.since(time) >= SLOW_REQUEST,
-                None if has_room => {
-                    let is_awaited = self.is_in_spell && time >= self.since && !self.is_used_up(time);
-                    self.open_requests.insert(id, OpenRequest { start: time, is_awaited });
+            RequestMark::Start(id) => {
+                let is_awaited = self.is_in_spell && time >= self.since && self.takes_new_requests(time);
+                match self.early_ends.remove(&id) {
+                    Some(end) => self.slow_kinds.note(time, end.since(time), is_awaited),
+                    None if has_room => _ = self.open_requests.insert(id, OpenRequest { start: time, is_awaited }),
+                    None => {}
                 }
-                None => {}
-            },
+            }
             RequestMark::End(id) => match self.open_requests.remove(&id) {
-                Some(request) => self.has_seen_slow_request |= time.since(request.start) >= SLOW_REQUEST,
+                Some(request) => self.slow_kinds.note(request.start, time.since(request.start), request.is_awaited),
                 None if has_room => _ = self.early_ends.insert(id, time),
                 None => {}
             },
@@ -109,17 +110,25 @@ impl StepBudget {
         self.balance = (self.balance + earned).min(MOST_SAVED) - events as f64;
         self.balanced_at = self.balanced_at.max(now);
         self.look_at_old_requests(now);
+        if !self.is_in_spell || !self.is_used_up(now) {
+            return false;
+        }
+        let is_searching = self.is_searching(now);
+        self.has_searched |= is_searching;
         let is_waiting = self.open_requests.values().any(|request| request.is_awaited);
-        self.is_in_spell && self.is_used_up(now) && (!is_waiting || self.balance < -MOST_OWED)
+        !(is_searching || is_waiting) || self.balance < -MOST_OWED
     }
 
-    /// For once the least rest has passed.
     pub fn rest_so_far(&mut self, now: Timestamp) -> Rest {
-        self.look_at_old_requests(now);
+        self.spend(0, now);
         let length = now.since(self.since);
         let requests_a_second = self.started_count as f64 / length.as_secs_f64();
         let is_counting_cheap = requests_a_second * EVENTS_TO_COUNT_A_REQUEST < EVENTS_A_SECOND;
-        Rest { requests_a_second, is_over: is_counting_cheap || self.has_seen_slow_request || length >= LONGEST_REST }
+        let is_spell_wanted = is_counting_cheap || self.slow_kinds.has_seen_any() || length >= LONGEST_REST;
+        // A short recording would be over before the debt of its first spell is paid.
+        let is_search_due =
+            !self.has_searched && self.slow_kinds.expects_unfollowed(now) && self.balance > -MOST_OWED / 2.0;
+        Rest { requests_a_second, is_over: is_search_due || (is_spell_wanted && self.balance >= MOST_SAVED) }
     }
 
     fn turn_to(&mut self, is_in_spell: bool, now: Timestamp) {
@@ -130,10 +139,19 @@ impl StepBudget {
     }
 
     fn look_at_old_requests(&mut self, now: Timestamp) {
-        self.has_seen_slow_request |=
-            self.open_requests.values().any(|request| now.since(request.start) >= OVERDUE_REQUEST);
+        for request in self.open_requests.values().filter(|request| now.since(request.start) >= OVERDUE_REQUEST) {
+            self.slow_kinds.note(request.start, OVERDUE_REQUEST, request.is_awaited);
+        }
         self.open_requests.retain(|_, request| now.since(request.start) < LONGEST_REQUEST);
         self.early_ends.retain(|_, end| now.since(*end) < LONGEST_REQUEST);
+    }
+
+    fn takes_new_requests(&self, now: Timestamp) -> bool {
+        !self.is_used_up(now) || self.is_searching(now)
+    }
+
+    fn is_searching(&self, now: Timestamp) -> bool {
+        self.slow_kinds.expects_unfollowed(now) && now.since(self.since) < LONGEST_SEARCH
     }
 
     fn is_used_up(&self, now: Timestamp) -> bool {
@@ -143,6 +161,8 @@ impl StepBudget {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use super::RequestMark::{End, Start};
     use super::*;
 
@@ -162,7 +182,11 @@ mod tests {
             budget.note_request(Start(tick), now);
             budget.note_request(End(tick.saturating_sub(request_ticks)), now);
             if budget.spend(events_a_second / 10, now) {
-                now = now + budget.end_spell(now);
+                budget.end_spell(now);
+                now = now + TICK;
+                while !budget.rest_so_far(now).is_over {
+                    now = now + TICK;
+                }
                 budget.begin_spell(now);
                 spells.push(std::mem::take(&mut tick));
             }
@@ -185,6 +209,52 @@ mod tests {
             second >= 5 && budget.rest_so_far(now).is_over
         };
         (1..100).find(is_over).unwrap()
+    }
+
+    /// The spells of 30 s of a service with 100,000 events a second, in ticks. Its slow requests take 6 ticks.
+    fn spells_beside(slow_starts: &[u64]) -> Vec<Range<u64>> {
+        let mut budget = StepBudget::new(START);
+        budget.begin_spell(START);
+        let mut spells = Vec::new();
+        let mut spell_start = Some(0);
+        for tick in 1..300 {
+            let now = START + TICK * tick as u32;
+            for (id, _) in (0..).zip(slow_starts).filter(|&(_, &start)| start == tick) {
+                budget.note_request(Start(id), now);
+            }
+            for (id, _) in (0..).zip(slow_starts).filter(|&(_, &start)| start + 6 == tick) {
+                budget.note_request(End(id), now);
+            }
+            match spell_start {
+                Some(start) if budget.spend(10_000, now) => {
+                    budget.end_spell(now);
+                    spells.push(start..tick);
+                    spell_start = None;
+                }
+                None if budget.rest_so_far(now).is_over => {
+                    budget.begin_spell(now);
+                    spell_start = Some(tick);
+                }
+                _ => {}
+            }
+        }
+        spells
+    }
+
+    #[test]
+    fn a_rest_is_cut_short_and_a_spell_goes_on_to_meet_a_slow_request_that_recurs() {
+        let each_second = Vec::from_iter((5..300).step_by(10));
+        assert_eq!(spells_beside(&each_second), [0..2, 21..31]);
+    }
+
+    #[test]
+    fn one_pause_that_slows_many_requests_changes_no_spell() {
+        assert_eq!(spells_beside(&[5, 5, 5]), spells_beside(&[]));
+    }
+
+    #[test]
+    fn a_search_that_finds_nothing_is_paid_for_by_a_whole_rest() {
+        assert_eq!(spells_beside(&[5, 15]), [0..2, 21..42]);
     }
 
     #[test]
