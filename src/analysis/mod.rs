@@ -21,6 +21,7 @@ mod gc;
 pub mod heap;
 mod jit;
 mod load;
+mod lock_holders;
 mod order;
 mod origin;
 mod processes;

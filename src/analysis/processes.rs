@@ -71,6 +71,11 @@ impl Processes {
         (process, thread)
     }
 
+    /// The index of a thread that has had an event.
+    pub fn thread_of(&self, process: usize, tid: u32) -> Option<usize> {
+        self.by_tid.get(&(process, tid)).copied()
+    }
+
     fn process(&mut self, pid: u32) -> usize {
         *self.by_pid.entry(pid).or_insert_with(|| {
             self.processes.push(Process { pid, host: self.host.clone(), ..Process::default() });

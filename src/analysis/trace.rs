@@ -59,6 +59,8 @@ pub struct Trace {
     pub allocations: Vec<Row<Allocated>>,
     pub exceptions: Vec<Row<Thrown>>,
     pub contentions: Vec<Row<()>>,
+    /// The time in which locks were waited for, by the stacks of their holders. The stack is empty where that is unknown.
+    pub lock_holding: Vec<Row<()>>,
     /// The detail is the reason.
     pub gc_triggers: Vec<Row<u32>>,
     /// The events or requests that `--per` names. The detail is the text of their name.

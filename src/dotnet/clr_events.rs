@@ -8,6 +8,7 @@ use crate::nettrace::cursor::Cursor;
 /// The runtime samples one allocated byte in this many, on average.
 const ALLOCATION_SAMPLING_MEAN: f64 = 102_400.0;
 const INSTANCE_ID_SIZE: usize = 2;
+pub const CONTENTION_START: u32 = 81;
 
 /// An event of the runtime's main provider.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,7 +23,8 @@ pub enum ClrEvent {
         type_name: String,
         message: String,
     },
-    ContentionStart,
+    /// Before .NET 8 it names no lock.
+    ContentionStart(Option<HeldLock>),
     ContentionStop {
         nanoseconds: Option<u64>,
     },
@@ -30,6 +32,14 @@ pub enum ClrEvent {
         threads: u32,
         is_for_blocked_workers: bool,
     },
+}
+
+/// The lock that a thread begins to wait for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct HeldLock {
+    pub id: u64,
+    /// Zero if it has just been released.
+    pub holder_tid: u32,
 }
 
 /// A step of a garbage collection.
@@ -113,7 +123,7 @@ impl ClrEvent {
             303 => ClrEvent::Allocation(allocation_sampled(fields, pointer_size)?),
             80 => ClrEvent::Exception { type_name: fields.utf16z()?, message: exception_message(fields.utf16z()?) },
             35 => ClrEvent::GcTriggered { reason: fields.u32()? },
-            81 => ClrEvent::ContentionStart,
+            CONTENTION_START => ClrEvent::ContentionStart(held_lock(fields, pointer_size)),
             91 => {
                 let duration = fields.skip(1 + INSTANCE_ID_SIZE).and_then(|()| fields.f64());
                 ClrEvent::ContentionStop { nanoseconds: duration.map(|duration| duration as u64) }
@@ -231,6 +241,21 @@ pub fn gc_reason_name(reason: u32) -> &'static str {
         "InducedAggressive",
     ];
     NAMES.get(reason as usize).unwrap_or(&"Other")
+}
+
+fn held_lock(mut fields: Cursor<'_>, pointer_size: usize) -> Option<HeldLock> {
+    fields.skip(1 + INSTANCE_ID_SIZE)?;
+    let id = if pointer_size == size_of::<u32>() { fields.u32()?.into() } else { fields.u64()? };
+    fields.skip(pointer_size)?;
+    Some(HeldLock { id, holder_tid: fields.u32()? })
+}
+
+/// Changes the holder's id in the payload of a 64-bit runtime's `ContentionStart`.
+pub fn replace_holder_tid(payload: &mut [u8], replace: impl FnOnce(u32) -> u32) {
+    const OFFSET: usize = 1 + INSTANCE_ID_SIZE + 2 * size_of::<u64>();
+    if let Some(field) = payload.get_mut(OFFSET..).and_then(<[u8]>::first_chunk_mut) {
+        *field = replace(u32::from_le_bytes(*field)).to_le_bytes();
+    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use super::request_providers::{self, ENTITY_FRAMEWORK_COMMANDS, SQL_CLIENTS};
 const ALLOCATION_SAMPLING_KEYWORD: u64 = 1 << 43;
 /// A collection's cause, pause and sizes. Its roots and regions would be three times as many events.
 const GC_OUTLINE_IDS: [u32; 9] = [1, 2, 3, 4, 8, 9, 35, 204, 205];
+const CONTENTION_IDS: [u32; 2] = [81, 91];
 
 /// A named choice of what to record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,7 +91,7 @@ impl Profile {
                     .with_argument(EVENT_SPECS_ARGUMENT, database_filter()),
             ],
             Profile::Requests => vec![
-                clr(0x1, Level::INFORMATIONAL).with_only_events(&GC_OUTLINE_IDS),
+                clr(0x4001, Level::INFORMATIONAL).with_only_events(&[&GC_OUTLINE_IDS[..], &CONTENTION_IDS].concat()),
                 request_providers::starts_and_ends(),
             ],
         }

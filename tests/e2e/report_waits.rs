@@ -50,6 +50,21 @@ fn a_lock_convoy_leads_the_blocked_view_on_dotnet_8() {
 }
 
 #[test]
+fn the_holder_of_a_lock_is_named_in_a_container_too() {
+    isolated(|| {
+        for major in [8, 10] {
+            let app = managed("Stalls", major);
+            let container =
+                Process::ready(cmd!["unshare", "-pfm", "--kill-child", "--mount-proc", app.dotnet, app.dll, "reload"]);
+            let path = format!("{major}.nettrace");
+            record(&path, container.child_pid(), &["--profile", "thread-time"], || sleep(2.5));
+            let found = row(&report_json(&[&path])["findings"], "kind", "contention").clone();
+            assert!(found["method"] == "Tariffs.Find" && found["holder"] == "Tariffs.Download", "{found:#}");
+        }
+    });
+}
+
+#[test]
 fn a_deadlock_from_before_the_recording_is_named() {
     isolated(|| {
         for major in [8, 10] {

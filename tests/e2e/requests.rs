@@ -142,6 +142,21 @@ fn a_slow_request_among_many_quick_ones_is_followed() {
 }
 
 #[test]
+fn slow_requests_that_begin_between_spells_bring_the_next_one_forward() {
+    isolated_alone(|| {
+        let site = Storefront::start(10);
+        site.get("ping?[1-3000]");
+        record("out.nettrace", site.process.pid(), &["--profile", "requests"], || {
+            site.get("ping?[1-8000]");
+            let _steady = Process::spawn(site.curl("ping?[1-100000]").args(["--rate", "1000/s"]));
+            site.get("rates/1?[1-4]");
+        });
+        let found = row(&report_json(&["out.nettrace"])["findings"], "route", "/rates/{page}").clone();
+        assert_eq!(found["method"], "Rates.RefreshAsync", "{found:#}");
+    });
+}
+
+#[test]
 fn a_route_that_keeps_failing_is_named() {
     isolated(|| {
         let site = Storefront::start(10);

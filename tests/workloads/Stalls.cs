@@ -1,5 +1,6 @@
-// A .NET process that is slow without being busy. Usage: Stalls convoy|deadlock|starve|queue
+// A .NET process that is slow without being busy. Usage: Stalls convoy|reload|deadlock|starve|queue
 // convoy   Six threads take turns at Ledger.Post's lock, whose owner sleeps. Mailbox.Read waits on a pipe.
+// reload   Readers wait in Tariffs.Find while Tariffs.Download holds their lock. Tariffs.Render takes the CPU outside it.
 // deadlock Two threads each hold one of Accounts' locks, and wait for the other.
 // starve   Thread pool workers block on a task in Quotes.GetPrice, and more arrive all the time.
 // queue    A Meter and an EventSource report a queue that grows by 20 a second, and one that keeps swinging.
@@ -19,6 +20,10 @@ static class Program
                 Start("mail", Mailbox.Read);
                 // Leaves idle workers in the pool.
                 await Task.WhenAll(Enumerable.Range(0, 8).Select(_ => Task.Run(() => Thread.Sleep(20))));
+                break;
+            case "reload":
+                for (int i = 0; i < 3; i++) Start($"reader-{i}", Tariffs.Read);
+                Start("reloader", Tariffs.Reload);
                 break;
             case "deadlock":
                 object savings = new(), checking = new();
@@ -52,6 +57,34 @@ static class Ledger
 
     [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.NoOptimization)]
     static void Flush() => Thread.Sleep(5);
+}
+
+static class Tariffs
+{
+    static readonly object Gate = new();
+
+    public static void Read()
+    {
+        for (; ; Thread.Sleep(5)) Find();
+    }
+
+    public static void Reload()
+    {
+        for (; ; Render())
+            lock (Gate) Download();
+    }
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    static int Find() { lock (Gate) return 1; }
+
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.NoOptimization)]
+    static void Download() => Thread.Sleep(150);
+
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.NoOptimization)]
+    static void Render()
+    {
+        for (long end = Environment.TickCount64 + 250; Environment.TickCount64 < end;) { }
+    }
 }
 
 static class Accounts

@@ -18,17 +18,27 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         return Vec::new();
     };
     let (seconds, method) = (seconds(total.amount), subject.method(own));
+    let holder = holder(subject);
+    let meanwhile = holder.map(|holder| format!(", while the lock's holder was in {}", brief(holder)));
     let text = format!(
-        "lost {} thread s to {} for locks, mostly in {}",
+        "lost {} thread s to {} for locks, mostly in {}{}",
         number(seconds),
         counted(total.count, "wait"),
-        brief(method)
+        brief(method),
+        meanwhile.unwrap_or_default()
     );
-    let fields = json!({ "count": total.count, "seconds": seconds, "method": method });
+    let fields = json!({ "count": total.count, "seconds": seconds, "method": method, "holder": holder });
     let span = subject.span_of(rows());
     vec![Finding {
         impact,
         span,
         ..subject.finding("contention", Rank::Cause, &text, subject.report("blocked"), fields)
     }]
+}
+
+/// The own method in which holders spent most of the time that others waited.
+fn holder<'a>(subject: &Subject<'a>) -> Option<&'a str> {
+    let rows = subject.trace.lock_holding.iter().filter(|row| row.site.process as usize == subject.index);
+    let (own, total) = *ranked(rows.clone(), |row| row.site.own).first()?;
+    (own.is_some() && total.amount > sum(rows).amount / 2).then(|| subject.method(own))
 }

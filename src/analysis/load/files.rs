@@ -7,6 +7,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::Loading;
+use crate::analysis::lock_holders::LockHolders;
 use crate::analysis::order::TimeOrder;
 use crate::analysis::time_spans::TimeSpans;
 use crate::nettrace::reader::{Block, Event, Header, ReadError, Reader};
@@ -130,6 +131,9 @@ impl Loading<'_> {
             if self.file.follows_gap {
                 thread.contention = None;
             }
+        }
+        if self.file.follows_gap {
+            self.lock_holders = LockHolders::default();
         }
         self.open_starts = 0;
         for index in self.table.living() {

@@ -47,6 +47,7 @@ impl Loading<'_> {
         let allocations = maker.allocations(totals.allocations);
         let exceptions = maker.managed_rows(totals.exceptions);
         let contentions = maker.managed_rows(totals.contentions);
+        let lock_holding = maker.managed_rows(totals.lock_holding);
         let gc_triggers = maker.managed_rows(totals.gc_triggers);
         let operations = maker.managed_rows(totals.operations);
         let length = self.files.last_time;
@@ -72,6 +73,7 @@ impl Loading<'_> {
             allocations,
             exceptions,
             contentions,
+            lock_holding,
             gc_triggers,
             operations,
             requests,

@@ -19,6 +19,7 @@ use super::address_resolver::AddressResolver;
 use super::ending::{LastMoments, Thrown};
 use super::event_name::{Edge, EventName};
 use super::event_types::{EventType, Meaning};
+use super::lock_holders::LockHolders;
 use super::origin::Origin;
 use super::processes::Processes;
 use super::requests::{Interest, Tracker};
@@ -52,6 +53,7 @@ struct Totals {
     allocations: Sums<Allocated>,
     exceptions: Sums<Thrown>,
     contentions: Sums<()>,
+    lock_holding: Sums<()>,
     gc_triggers: Sums<u32>,
     operations: Sums<u32>,
     /// By thread and type.
@@ -88,6 +90,7 @@ pub struct Loading<'a> {
     totals: Totals,
     texts: Texts,
     last_moments: LastMoments,
+    lock_holders: LockHolders,
     requests: Tracker,
     has_request_events: bool,
     integrity: Integrity,
@@ -113,6 +116,7 @@ impl<'a> Loading<'a> {
             totals: Totals::default(),
             texts: Texts::default(),
             last_moments: LastMoments::default(),
+            lock_holders: LockHolders::default(),
             requests: Tracker::default(),
             has_request_events: false,
             integrity: Integrity::default(),

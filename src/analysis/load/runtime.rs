@@ -3,11 +3,13 @@
 use super::{Loading, MAX_TEXTS};
 use crate::analysis::ending::Thrown;
 use crate::analysis::event_types::Meaning;
+use crate::analysis::lock_holders::Turn;
 use crate::analysis::origin::Origin;
+use crate::analysis::stack_table::StackId;
 use crate::analysis::start_pause::Progress;
 use crate::analysis::sums::Key;
 use crate::analysis::trace::{Allocated, Process};
-use crate::dotnet::clr_events::{Allocation, ClrEvent, GcEvent};
+use crate::dotnet::clr_events::{Allocation, ClrEvent, GcEvent, HeldLock};
 use crate::dotnet::code_events::{CodeEvent, JITTING_STARTED};
 use crate::nettrace::cursor::Cursor;
 use crate::nettrace::reader::Event;
@@ -79,9 +81,7 @@ impl Loading<'_> {
             }
             ClrEvent::Allocation(allocation) => self.add_allocation(event, origin, allocation),
             ClrEvent::Exception { type_name, message } => self.add_exception(event, origin, type_name, &message),
-            ClrEvent::ContentionStart => {
-                self.table.threads[origin.thread].contention = Some((origin.time, self.stack(event, origin)));
-            }
+            ClrEvent::ContentionStart(lock) => self.start_contention(event, origin, lock),
             ClrEvent::ContentionStop { nanoseconds } => self.end_contention(origin, nanoseconds),
             ClrEvent::PoolAdjustment { threads, is_for_blocked_workers } => {
                 let has_grown = threads > process.pool_size;
@@ -93,8 +93,35 @@ impl Loading<'_> {
         }
     }
 
+    fn start_contention(&mut self, event: &Event<'_>, origin: Origin, lock: Option<HeldLock>) {
+        self.table.threads[origin.thread].contention = Some((origin.time, self.stack(event, origin)));
+        let Some(lock) = lock else { return };
+        let holder = self.table.thread_of(origin.process, lock.holder_tid);
+        if let Some(turn) = self.lock_holders.begin_wait(origin.thread, (origin.process, lock.id), holder, origin.time)
+        {
+            self.add_turn(origin, turn);
+        }
+    }
+
+    fn add_turn(&mut self, origin: Origin, turn: Turn) {
+        if !self.chosen.contains(origin.time) {
+            return;
+        }
+        let thread = turn.holder.unwrap_or(origin.thread) as u32;
+        let key = Key { thread, stack: StackId::EMPTY, slice: 0, detail: () };
+        let mut unexplained = turn.span.end - turn.span.start;
+        for (stack, time) in turn.stacks {
+            self.totals.lock_holding.add(Key { stack, ..key }, 1, time);
+            unexplained = unexplained.saturating_sub(time);
+        }
+        self.totals.lock_holding.add(key, 1, unexplained);
+    }
+
     /// One that straddles the chosen time counts by its overlap.
     fn end_contention(&mut self, origin: Origin, nanoseconds: Option<u64>) {
+        if let Some(turn) = self.lock_holders.end_wait(origin.thread, origin.time) {
+            self.add_turn(origin, turn);
+        }
         let Some((start, stack)) = self.table.threads[origin.thread].contention.take() else { return };
         let span = nanoseconds.map_or(start, |length| origin.time.saturating_sub(length))..origin.time;
         let last_moment = self.chosen.parts_of(span.clone()).last().map(|part| part.end - 1);

@@ -30,6 +30,8 @@ impl Loading<'_> {
         if let Some(key) = self.key(event, origin, is_collecting) {
             self.file.samples += 1;
             self.last_moments.sample(origin, key.stack);
+            let sampled = origin.time.saturating_sub(self.file.sample_period)..origin.time;
+            self.lock_holders.note_time(origin.thread, key.stack, sampled);
             if has_backlog {
                 self.totals.backlog_samples.add(key, 1, 0);
             }
@@ -64,6 +66,7 @@ impl Loading<'_> {
         if self.table.threads[origin.thread].tid == process.pid {
             process.start_pause.note_wait_of_main_thread(blocked.clone(), key.stack);
         }
+        self.lock_holders.note_time(origin.thread, key.stack, blocked.start..origin.time);
         if self.has_request_events {
             self.requests.wait(
                 origin,

@@ -12,6 +12,7 @@ use super::link::Link;
 use super::meters::MeterWatch;
 use super::shared::Shared;
 use super::threads::lock;
+use crate::dotnet::clr_events::{CONTENTION_START, replace_holder_tid};
 use crate::dotnet::code_events::{CodeEvent, JITTING_STARTED, announces_exit};
 use crate::dotnet::request_events::{RequestEvent, request_mark, step_payload};
 use crate::dotnet::user_event::CLR_EVENTS_WITH_STACKS;
@@ -224,7 +225,11 @@ impl Stream<'_> {
             Content::Tasks | Content::Steps => step_payload(event.schema, event.payload).map(Cow::Owned),
             _ => Some(payload::conformed(&event.schema.fields, event.payload)),
         };
-        let Some(payload) = payload else { return };
+        let Some(mut payload) = payload else { return };
+        if event.schema.id == CONTENTION_START && event.schema.provider == CLR_PROVIDER {
+            let on_host = |inner| self.link.thread_ids.translate(inner, time).map_or(0, |tid| tid.0);
+            replace_holder_tid(payload.to_mut(), |inner| if inner == 0 { 0 } else { on_host(inner) });
+        }
         if self.content == Content::Requests
             && let Some(mark) = request_mark(event.payload)
         {
