@@ -1,5 +1,6 @@
 /* Keeps the last objects that an aborting .NET thread allocated. After an unhandled exception, the very last is the
- * text that the runtime printed of it. The process is gone before user space could read that, or its events come. */
+ * text that the runtime printed of it. The process is gone before user space could read that, or its events come.
+ * A runtime that is out of memory makes no such text, so the exception's error code is kept too. */
 #pragma once
 
 #define SIGABRT 6
@@ -7,9 +8,9 @@
 #define PIECE_BYTES 1024
 #define MAX_RUNTIME_THREADS 16384
 
-/* `AllocationPointers` in `src/model/managed.rs` is the other end. */
-struct allocation_pointers {
-    __u64 first_link, link, tid, locals, pointer;
+/* `ThreadLayout` in `src/model/managed.rs` is the other end. */
+struct thread_layout {
+    __u64 first_link, link, tid, locals, pointer, last_thrown, error_code;
 };
 
 /* By process. */
@@ -17,10 +18,12 @@ struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, 4096);
     __type(key, __u32);
-    __type(value, struct allocation_pointers);
+    __type(value, struct thread_layout);
 } runtimes SEC(".maps");
 
+/* `LastObjects` in `src/sys/bpf.rs` is the other end. */
 struct last_objects {
+    __u32 error_code;
     __u8 bytes[LAST_OBJECTS_BYTES];
 };
 
@@ -63,7 +66,7 @@ static __always_inline void note_abort(struct task_struct *task)
     struct identity who;
     if (!is_wanted(task, &who))
         return;
-    struct allocation_pointers *runtime = bpf_map_lookup_elem(&runtimes, &who.pid);
+    struct thread_layout *runtime = bpf_map_lookup_elem(&runtimes, &who.pid);
     if (!runtime)
         return;
     struct thread_search search = { user_word(runtime->first_link), runtime->link, runtime->tid, 0, own_id(task) };
@@ -77,6 +80,8 @@ static __always_inline void note_abort(struct task_struct *task)
     struct last_objects *objects = bpf_map_lookup_elem(&last_objects, &who.pid);
     if (!objects)
         return;
+    __u64 exception = user_word(user_word(search.found + runtime->last_thrown));
+    objects->error_code = user_word(exception + runtime->error_code);
     /* A piece that lies before the heap's region becomes zeros. */
 #pragma unroll
     for (int at = 0; at < LAST_OBJECTS_BYTES; at += PIECE_BYTES)

@@ -63,10 +63,10 @@ impl MethodLines {
     }
 }
 
-/// Where each of a runtime's threads keeps the address of its next object. `bpf/crashes.h` is the other end.
+/// Where each of a runtime's threads keeps its next object and its exception. `bpf/crashes.h` is the other end.
 #[derive(Debug, Clone, Copy, zerocopy::IntoBytes, zerocopy::Immutable)]
 #[repr(C)]
-pub struct AllocationPointers {
+pub struct ThreadLayout {
     /// The address of the first link in the list of threads. The rest are offsets.
     pub first_link: u64,
     pub link: u64,
@@ -74,4 +74,8 @@ pub struct AllocationPointers {
     /// Of a thread's pointer to the structure that has `pointer`, or 0 if the thread has that itself.
     pub locals: u64,
     pub pointer: u64,
+    /// Of a thread's handle to the exception that it has thrown and not caught.
+    pub last_thrown: u64,
+    /// Of an exception's HRESULT.
+    pub error_code: u64,
 }

@@ -101,6 +101,9 @@ pub struct Trigger {
     pub observed: String,
 }
 
+/// The one [`UnhandledException`] that can come with no message and no stack.
+pub const OUT_OF_MEMORY: &str = "System.OutOfMemoryException";
+
 /// The exception that a runtime printed as it died. It comes just before the [`Exit`].
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct UnhandledException {

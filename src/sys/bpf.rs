@@ -12,7 +12,7 @@ use libbpf_rs::{ErrorKind, Iter, Link, MapCore, MapFlags, MapHandle, PrintLevel,
 use procfs::Current;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::model::{AllocationPointers, Loss, Pid, Timestamp};
+use crate::model::{Loss, Pid, ThreadLayout, Timestamp};
 use crate::sys::perf::{PerfEvent, Ring};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
@@ -30,6 +30,14 @@ pub struct Filter {
     pub names: Vec<String>,
     pub ancestor: Option<Pid>,
     pub cgroup_id: Option<u64>,
+}
+
+/// What the thread that aborted a runtime last had in hand.
+pub struct LastObjects {
+    /// The HRESULT of the exception that it had not caught, or zero.
+    pub error_code: u32,
+    /// Those before its allocation pointer.
+    pub bytes: Vec<u8>,
 }
 
 /// How a process ended. `bpf/exits.h` is the other end.
@@ -55,9 +63,9 @@ impl KernelExit {
 pub struct AbortWatch(MapHandle);
 
 impl AbortWatch {
-    pub fn add(&self, pid: Pid, pointers: &AllocationPointers) {
+    pub fn add(&self, pid: Pid, layout: &ThreadLayout) {
         // The map evicts to make room, and without an entry the runtime's events may still tell.
-        let _ = self.0.update(&pid.0.to_ne_bytes(), pointers.as_bytes(), MapFlags::ANY);
+        let _ = self.0.update(&pid.0.to_ne_bytes(), layout.as_bytes(), MapFlags::ANY);
     }
 }
 
@@ -173,13 +181,14 @@ impl Programs {
         MapHandle::try_from(&self.skeleton.maps.dying_threads).ok().map(DyingThreads)
     }
 
-    /// The bytes before the allocation pointer of the thread that aborted, for a runtime that has ended.
-    pub fn take_last_objects(&self, pid: Pid) -> Option<Vec<u8>> {
+    /// For a runtime that has aborted and ended.
+    pub fn take_last_objects(&self, pid: Pid) -> Option<LastObjects> {
         let (maps, key) = (&self.skeleton.maps, pid.0.to_ne_bytes());
         let _ = maps.runtimes.delete(&key);
         let bytes = maps.last_objects.lookup(&key, MapFlags::ANY).ok()??;
         let _ = maps.last_objects.delete(&key);
-        Some(bytes)
+        let (error_code, bytes) = bytes.split_first_chunk()?;
+        Some(LastObjects { error_code: u32::from_ne_bytes(*error_code), bytes: bytes.to_vec() })
     }
 
     /// What has been noted of the end of the process that has had this PID `since`.

@@ -102,19 +102,22 @@ fn a_signal_from_outside_is_blamed_on_no_method() {
 }
 
 #[test]
-fn a_heap_that_fills_its_share_of_the_limit_is_named() {
+fn a_full_heap_is_named_unless_the_program_lived_through_it() {
     isolated(|| {
-        let (group, is_v1) = limited("memory");
-        group.set(if is_v1 { "memory.limit_in_bytes" } else { "memory.max" }, "120M");
-        let mut command = managed("Mishaps", 10).command(["full-heap"]);
-        // What the runtime would choose, had it started in the cgroup.
-        command.env("DOTNET_GCHeapHardLimit", format!("{:x}", 90 << 20));
-        let workload = Process::ready(command);
-        group.add(workload.pid());
-        let found = first_finding_of_its_end(&workload, "out.nettrace");
-        assert_contains(found["text"].as_str().unwrap(), "probably on an OutOfMemoryException");
-        // All that the signal shows is that an async Main threw it again.
-        assert_eq!(json!([found["method"], found["caller"]]), json!([null, null]), "{found:#}");
+        for major in [8, 10] {
+            let end_of = |kind: &str| {
+                let _ = std::fs::remove_file("go");
+                let mut command = managed("Mishaps", major).command([kind]);
+                command.env("DOTNET_GCHeapHardLimit", format!("{:x}", 32 << 20));
+                let found = first_finding_of_its_end(&Process::ready(command), &format!("{kind}{major}.nettrace"));
+                json!([found["exception"], found["method"], found["caller"]])
+            };
+            let exception = "System.OutOfMemoryException";
+            assert_eq!(end_of("full-heap-on-thread"), json!([exception, "Hoarder.FillHeap", null]), "{major}");
+            // All that the signal shows is that an async Main threw it again.
+            assert_eq!(end_of("full-heap"), json!([exception, null, null]), "{major}");
+            assert_eq!(end_of("full-heap-caught"), json!([null, "Brink.GiveUp", null]), "{major}");
+        }
     });
 }
 

@@ -12,6 +12,8 @@ switch (args[0])
 {
     case "overflow" or "fail-fast" or "fault" or "new-code" or "new-overflow": Brink.Approach(args[0]); break;
     case "full-heap": Hoarder.FillHeap(); break;
+    case "full-heap-on-thread": new Thread(Hoarder.FillHeap).Start(); break;
+    case "full-heap-caught": Hoarder.SurviveFullHeap(); Brink.Approach("fail-fast"); break;
     case "throw": Till.Close(); break;
     case "await": await Till.CloseLaterAsync(); break;
     case "wrapped": Console.WriteLine(Prices.Count); break;
@@ -148,6 +150,7 @@ static class Habits
 static class Hoarder
 {
     static readonly List<byte[]> Kept = [];
+    static object[] Chain;
 
     public static void KeepManaged()
     {
@@ -170,10 +173,16 @@ static class Hoarder
         }
     }
 
-    // Takes 10 MB a second, so that the last look at the heap finds it nearly full.
+    // Leaves no room even for the text of the exception.
     public static void FillHeap()
     {
-        for (; ; Thread.Sleep(20)) Kept.Add(new byte[200_000]);
+        for (; ; Thread.Sleep(2)) Chain = [Chain, Enumerable.Range(0, 2000).Select(_ => new object()).ToArray()];
+    }
+
+    public static void SurviveFullHeap()
+    {
+        try { FillHeap(); }
+        catch (OutOfMemoryException) { Chain = null; }
     }
 
     public static unsafe void KeepNative(int pause)

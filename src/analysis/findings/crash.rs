@@ -7,10 +7,8 @@ use super::subject::{Subject, brief, brief_type};
 use crate::analysis::ending::{Ending, Reason};
 use crate::analysis::figures::seconds;
 use crate::analysis::words::{clipped, megabytes, number};
+use crate::nettrace::vitals::OUT_OF_MEMORY;
 
-/// Under a cgroup's limit the GC keeps to this share of it, unless it is told otherwise.
-const GC_SHARE_OF_LIMIT: f64 = 0.75;
-const NEARLY_FULL: f64 = 0.8;
 const MOST_FRAMES: usize = 64;
 const MESSAGE_WIDTH: usize = 80;
 /// How much of the time before the end the next step shows.
@@ -47,6 +45,9 @@ fn crash<'a>(subject: &Subject<'a>, ending: &Ending) -> Finding<'a> {
     let text = match (exception, signal.as_deref()) {
         _ if exit.oom_killed == Some(true) => {
             format!("was killed at {at} s for lack of memory{}", memory_at_end(subject))
+        }
+        (Some((OUT_OF_MEMORY, _)), _) => {
+            format!("crashed at {at} s on an unhandled OutOfMemoryException{place}{}", memory_at_end(subject))
         }
         (Some((type_name, message)), _) => {
             let message = inner.map_or(message, |(_, message)| message).replace(['\r', '\n'], " ");
@@ -87,12 +88,9 @@ fn describe_signal(subject: &Subject<'_>, ending: &Ending, signal: &str, place: 
         Some(Reason::FailFast) => format!("ended itself at {at} s with Environment.FailFast{place}"),
         Some(Reason::Sent) => format!("was killed at {at} s by {signal}, which was sent to it with `kill`"),
         Some(Reason::Fault) if is_runtime_abort => format!("crashed at {at} s on an invalid memory access{place}"),
-        None if is_runtime_abort => match full_heap(subject) {
-            Some(heap) => format!("crashed at {at} s{place}, probably on an OutOfMemoryException: {heap}"),
-            None => format!(
-                "crashed at {at} s by SIGABRT{place}; the trace has no exception for it, so see its standard error"
-            ),
-        },
+        None if is_runtime_abort => {
+            format!("crashed at {at} s by SIGABRT{place}; the trace has no exception for it, so see its standard error")
+        }
         _ => format!("crashed at {at} s by {signal}{place}"),
     }
 }
@@ -112,29 +110,21 @@ struct Culprit<'a> {
 
 /// What the runtime printed is certain, while its last events may be missing.
 fn culprit<'a>(subject: &Subject<'a>, ending: &Ending) -> Culprit<'a> {
-    let printed = subject.process.vitals.unhandled_exception.as_ref();
     // The last text of a thread that fails fast may be of an exception that it has just logged.
-    if let Some(printed) = printed.filter(|_| ending.reason.is_none()) {
+    let printed = subject.process.vitals.unhandled_exception.as_ref().filter(|_| ending.reason.is_none());
+    if let Some(printed) = printed.filter(|printed| !printed.stack.is_empty() || !printed.method.is_empty()) {
         let method = Some(printed.method.as_str()).filter(|method| !method.is_empty());
         let stack = printed.stack.iter().map(String::as_str).collect();
         let inner = Some((&*printed.inner_type_name, &*printed.inner_message)).filter(|(name, _)| !name.is_empty());
         return Culprit { exception: Some((&printed.type_name, &printed.message)), inner, method, caller: None, stack };
     }
     let text = |id| subject.trace.text(id);
-    let exception = ending.exception.map(|thrown| (text(thrown.type_name), text(thrown.message)));
+    let thrown = ending.exception.map(|thrown| (text(thrown.type_name), text(thrown.message)));
+    let exception = printed.map(|printed| (&*printed.type_name, &*printed.message)).or(thrown);
     let nearest = ending.method.map(|method| subject.method(Some(method)));
     let (method, caller) = if ending.is_in_unnamed_callee { (None, nearest) } else { (nearest, None) };
     let frames = subject.trace.code_frames(ending.stack).map(|frame| subject.trace.frame(frame).name.as_str());
     Culprit { exception, inner: None, method, caller, stack: frames.take(MOST_FRAMES).collect() }
-}
-
-/// The runtime has no memory left to report that exception with, so only the heap's size can tell of it.
-fn full_heap(subject: &Subject<'_>) -> Option<String> {
-    let (_, memory) = subject.process.vitals.memory.last()?;
-    let heap = memory.managed_bytes? as f64;
-    let allowed = GC_SHARE_OF_LIMIT * memory.limit_bytes? as f64;
-    let words = format!("its heap last had {} of the {} that the GC may use", megabytes(heap), megabytes(allowed));
-    (NEARLY_FULL * allowed..=allowed).contains(&heap).then_some(words)
 }
 
 fn failure<'a>(subject: &Subject<'a>, ending: &Ending, status: u8) -> Finding<'a> {
@@ -151,7 +141,8 @@ fn memory_at_end(subject: &Subject<'_>) -> String {
 
 fn next_step(subject: &Subject<'_>, ending: &Ending) -> String {
     let last_moments = ending.time.saturating_sub(LAST_MOMENTS)..subject.trace.length;
-    let ran_out = ending.exit.oom_killed == Some(true) || ending.reason.is_none() && full_heap(subject).is_some();
+    let unhandled = subject.process.vitals.unhandled_exception.as_ref();
+    let ran_out = ending.exit.oom_killed == Some(true) || unhandled.is_some_and(|it| it.type_name == OUT_OF_MEMORY);
     if ran_out && !subject.process.gc.collections.is_empty() {
         subject.report(if subject.trace.allocations.is_empty() { "gc" } else { "alloc" })
     } else if ending.exception.is_some() {

@@ -27,4 +27,4 @@ pub use locks::{LockKind, LockWait, cycles, lasting_waits};
 pub use pool::queue_length;
 pub use probe::{Probe, thread_ids};
 pub use tasks::{AsyncMethod, AwaitChain, await_chains};
-pub use threads::{allocation_pointers, check_version};
+pub use threads::{check_version, thread_layout};

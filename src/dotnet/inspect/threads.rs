@@ -1,13 +1,12 @@
 //! The runtime's list of its threads.
 
 use crate::dotnet::memory::{ReadError, ReadExt, Result, Runtime};
-use crate::model::{AllocationPointers, SharedMemory};
+use crate::model::{SharedMemory, ThreadLayout};
 
 const MAX_THREADS: usize = 100_000;
 const THREAD_STORE_SLOT_8: usize = 16;
 /// Where the `ThreadStore` of .NET 8 may start its list. The lock before that differs by CPU.
 const FIRST_LINK_PLACES_8: std::ops::Range<u64> = 160..256;
-const ALLOCATION_POINTER_8: u64 = 88;
 /// Linux gives no thread a higher id.
 const MAX_TID: u32 = 1 << 22;
 /// In place of the id of a thread that is on its way in or out.
@@ -30,17 +29,25 @@ pub fn variable(runtime: &Runtime, name: &'static str, slot_in_8: usize) -> Resu
 }
 
 /// `None` for a runtime whose threads are not known here.
-pub fn allocation_pointers(runtime: &Runtime) -> Option<AllocationPointers> {
+pub fn thread_layout(runtime: &Runtime) -> Option<ThreadLayout> {
     check_version(runtime).ok()?;
     let ThreadList { first_link, link, tid, .. } = ThreadList::find(runtime).ok()?;
     if runtime.version().major == 8 {
-        return Some(AllocationPointers { first_link, link, tid, locals: 0, pointer: ALLOCATION_POINTER_8 });
+        return Some(ThreadLayout { first_link, link, tid, locals: 0, pointer: 88, last_thrown: 464, error_code: 116 });
     }
     let offset = |name, field| runtime.offset(name, field).ok();
     let pointer = offset("RuntimeThreadLocals", "AllocContext")?
         + offset("EEAllocContext", "GCAllocationContext")?
         + offset("GCAllocContext", "Pointer")?;
-    Some(AllocationPointers { first_link, link, tid, locals: offset("Thread", "RuntimeThreadLocals")?, pointer })
+    Some(ThreadLayout {
+        first_link,
+        link,
+        tid,
+        locals: offset("Thread", "RuntimeThreadLocals")?,
+        pointer,
+        last_thrown: offset("Thread", "LastThrownObject")?,
+        error_code: offset("Exception", "_HResult")?,
+    })
 }
 
 /// One of the runtime's `Thread` structures.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::link::Link;
 use super::shared::Shared;
 use crate::dotnet::Endpoint;
-use crate::dotnet::inspect::allocation_pointers;
+use crate::dotnet::inspect::thread_layout;
 use crate::dotnet::memory::{CodeReader, Listing, OpenError, Runtime};
 use crate::model::Timestamp;
 use crate::record::{Record, RecordKind, RuntimeChange};
@@ -39,9 +39,9 @@ pub fn open(shared: &Shared, link: &Link, is_announced: bool) -> MemoryNames {
         Err(error) => return MemoryNames::Unreadable(Some(error.to_string())),
     };
     if let Some(watch) = &shared.options.abort_watch
-        && let Some(pointers) = allocation_pointers(&runtime)
+        && let Some(layout) = thread_layout(&runtime)
     {
-        watch.add(link.pid, &pointers);
+        watch.add(link.pid, &layout);
         shared.last_code.watch(link.pid, runtime.for_another_thread());
     }
     let version = runtime.version().to_string();

@@ -14,7 +14,7 @@ pub use self::options::{SamplerKind, SamplerOptions};
 use self::perf::PerfSampler;
 use crate::model::{HostNote, Pid, Timestamp};
 use crate::record::{Record, RecordKind};
-use crate::sys::bpf::{AbortWatch, DyingThreads, Filter, KernelExit};
+use crate::sys::bpf::{AbortWatch, DyingThreads, Filter, KernelExit, LastObjects};
 use crate::sys::clock;
 use crate::sys::perf::{PerfEvent, Ring};
 
@@ -128,7 +128,7 @@ impl Sampler {
     }
 
     /// What a .NET target allocated last, if it has aborted.
-    pub fn take_last_objects(&mut self, pid: Pid) -> Option<Vec<u8>> {
+    pub fn take_last_objects(&mut self, pid: Pid) -> Option<LastObjects> {
         self.bpf()?.programs.take_last_objects(pid)
     }
 

@@ -1,7 +1,8 @@
 //! Reads what a .NET runtime prints of an unhandled exception, since the process dies before it sends that event.
 
-use crate::nettrace::vitals::UnhandledException;
+use crate::nettrace::vitals::{OUT_OF_MEMORY, UnhandledException};
 use crate::symbols::{is_framework_function, short_name};
+use crate::sys::bpf::LastObjects;
 
 const FRAME_PREFIX: &str = "   at ";
 const INNER_PREFIX: &str = " ---> ";
@@ -14,9 +15,20 @@ const CHARACTERS_OFFSET: usize = 12;
 /// A report that was followed by more allocations is of an exception that the program logged, and lived through.
 const MOST_BYTES_AFTER: usize = 128;
 const MOST_FRAMES: usize = 64;
+const E_OUTOFMEMORY: u32 = 0x8007_000e;
+
+pub fn unhandled_exception(objects: &LastObjects) -> Option<UnhandledException> {
+    match find(&objects.bytes) {
+        Some(report) => parse(&report),
+        None if objects.error_code == E_OUTOFMEMORY => {
+            Some(UnhandledException { type_name: OUT_OF_MEMORY.to_owned(), ..UnhandledException::default() })
+        }
+        None => None,
+    }
+}
 
 /// The report among a thread's last objects. `bytes` end where its next object would start.
-pub fn find(bytes: &[u8]) -> Option<String> {
+fn find(bytes: &[u8]) -> Option<String> {
     let last_string_at = |start: usize| {
         let object = &bytes[start..];
         let length = u32::from_ne_bytes(*object.get(LENGTH_OFFSET..)?.first_chunk()?) as usize;
@@ -31,7 +43,7 @@ pub fn find(bytes: &[u8]) -> Option<String> {
 }
 
 /// The text is that of `Exception.ToString`.
-pub fn parse(text: &str) -> Option<UnhandledException> {
+fn parse(text: &str) -> Option<UnhandledException> {
     let (type_name, message) = type_and_message(text.lines().next()?)?;
     let frames = text.lines().filter_map(|line| line.strip_prefix(FRAME_PREFIX)?.split_once('('));
     let paths = frames.map(|(path, _)| path);

@@ -16,7 +16,7 @@ use crate::source::tracker::{ExitedTarget, proc};
 pub fn exit_records(target: ExitedTarget, sampler: &mut Sampler) -> Vec<Record> {
     let exit = exit_record(target, sampler);
     let last_objects = target.is_dotnet.then(|| sampler.take_last_objects(target.pid)).flatten();
-    let exception = last_objects.and_then(|bytes| crash_report::parse(&crash_report::find(&bytes)?));
+    let exception = last_objects.and_then(|objects| crash_report::unhandled_exception(&objects));
     let exception = exception.map(|it| Record::vital(target.pid, target.time, &Vital::UnhandledException(it)));
     exception.into_iter().chain(exit).collect()
 }
