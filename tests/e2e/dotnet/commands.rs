@@ -171,7 +171,9 @@ fn counters_are_recorded_beside_the_default_profiles() {
 fn dotnet_counters(verb: &str, pid: u32) -> Process {
     let tool = cache().join("diagnostics/dotnet-counters.dll");
     let line = format!("stty rows 50 cols 120; {} {} {verb} -p {pid}", dotnet(10).display(), tool.display());
-    let mut terminal = cmd!["script", "-qfc", format!("{line} --counters Emitter.Meter"), "/dev/null"];
+    // It asks its terminal where the cursor is. Unanswered it waits for seconds, and can take an end of input for a key.
+    let answers = r"while sleep 0.2; do printf '\033[1;1R'; done";
+    let mut terminal = cmd!["sh", "-c", format!("{answers} | script -qfc '{line} --counters Emitter.Meter' /dev/null")];
     Process::spawn(terminal.env("DOTNET_ROLL_FORWARD", "Major").env("TERM", "dumb"))
 }
 
