@@ -6,10 +6,15 @@ use std::time::Duration;
 use rustc_hash::FxBuildHasher;
 
 use super::provider::{DIAGNOSTIC_SOURCE_PROVIDER, METRICS_PROVIDER, TASKS_PROVIDER};
-use super::request_providers::{DNS_PROVIDER, FRAMEWORK_PROVIDER, HTTP_PROVIDER, ROUTE_COUNTER};
 use crate::model::EventSchema;
 use crate::nettrace::cursor::Cursor;
 use crate::nettrace::payload;
+
+pub(super) const FRAMEWORK_PROVIDER: &str = "System.Diagnostics.Eventing.FrameworkEventSource";
+pub(super) const HTTP_PROVIDER: &str = "System.Net.Http";
+pub(super) const DNS_PROVIDER: &str = "System.Net.NameResolution";
+/// The Meter and the instrument whose tags are the only word that a runtime gives of route templates.
+pub(super) const ROUTE_COUNTER: (&str, &str) = ("Microsoft.AspNetCore.Routing", "aspnetcore.routing.match_attempts");
 
 /// The provider of the events by which ucollect says whether it is following a process's requests.
 pub const FOLLOWING_PROVIDER: &str = "UCollect.Requests";

@@ -4,13 +4,7 @@
 //! so those providers get sessions of their own, which can be switched off. A session takes stacks for all or for none.
 
 use super::provider::{DIAGNOSTIC_SOURCE_PROVIDER, EVENT_SPECS_ARGUMENT, Level, Provider, TASKS_PROVIDER};
-use super::request_events::STEP_IDS;
-
-pub(super) const FRAMEWORK_PROVIDER: &str = "System.Diagnostics.Eventing.FrameworkEventSource";
-pub(super) const HTTP_PROVIDER: &str = "System.Net.Http";
-pub(super) const DNS_PROVIDER: &str = "System.Net.NameResolution";
-/// The Meter and the instrument whose tags are the only word that a runtime gives of route templates.
-pub(super) const ROUTE_COUNTER: (&str, &str) = ("Microsoft.AspNetCore.Routing", "aspnetcore.routing.match_attempts");
+use super::request_events::{DNS_PROVIDER, FRAMEWORK_PROVIDER, HTTP_PROVIDER, STEP_IDS};
 
 /// Each listener, with the start of its events' names.
 const REQUESTS: &str = "Microsoft.AspNetCore/Microsoft.AspNetCore.Hosting.HttpRequestIn";

@@ -6,7 +6,7 @@ use super::counter_filter::CounterFilter;
 use super::ipc;
 use super::profiles::{Profile, parse_clr_keywords};
 use super::provider::{CLR_PROVIDER, Level, METRICS_PROVIDER, Provider, SelectionError, split_outside_quotes};
-use super::request_providers::ROUTE_COUNTER;
+use super::request_events::ROUTE_COUNTER;
 
 const JIT_KEYWORD: u64 = 0x10;
 

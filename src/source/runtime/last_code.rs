@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::memory_names::listed_changes;
+use super::listing::listed_changes;
 use super::threads::{lock, thread};
 use crate::dotnet::memory::Runtime;
 use crate::model::Pid;

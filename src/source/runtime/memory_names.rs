@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::link::Link;
+use super::listing::listed_changes;
 use super::shared::Shared;
 use crate::dotnet::Endpoint;
 use crate::dotnet::inspect::thread_layout;
@@ -61,13 +62,4 @@ pub fn open(shared: &Shared, link: &Link, is_announced: bool) -> MemoryNames {
         .inbox
         .post(&mut changes.map(|change| Record::about(link.pid, Timestamp(0), RecordKind::Runtime(change))).collect());
     MemoryNames::Read(version)
-}
-
-/// A module stands for its assembly too.
-pub fn listed_changes(listing: Listing) -> impl Iterator<Item = RuntimeChange> {
-    let modules = listing.modules.into_iter().flat_map(|(module, path, is_collectible)| {
-        let id = module.0;
-        [RuntimeChange::ModuleLoaded { id, assembly: id, path }, RuntimeChange::AssemblyLoaded { id, is_collectible }]
-    });
-    modules.chain(listing.methods.into_iter().map(|method| RuntimeChange::MethodLoaded(Box::new(method))))
 }

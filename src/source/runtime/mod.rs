@@ -9,6 +9,7 @@ pub mod counters;
 mod free_memory;
 mod last_code;
 mod link;
+mod listing;
 mod memory_names;
 mod meters;
 mod options;

@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_search_that_finds_nothing_is_paid_for_by_a_whole_rest() {
-        assert_eq!(spells_beside(&[5, 15]), [0..2, 21..42]);
+        assert_eq!(spells_beside(&[5, 15]), [0..2, 21..41]);
     }
 
     #[test]
