@@ -33,11 +33,31 @@ pub struct Collection {
     ticked: Ticked,
     /// The objects of all generations and heaps at its start.
     bytes_before: i64,
+    bytes_after: i64,
 }
 
 impl Collection {
     pub fn heap_before(&self) -> Option<u64> {
         u64::try_from(self.bytes_before).ok().filter(|_| !self.heaps.is_empty())
+    }
+
+    /// Unlike `heap_after`, this leaves out the gaps between objects.
+    pub fn objects_after(&self) -> Option<u64> {
+        u64::try_from(self.bytes_after).ok().filter(|_| !self.heaps.is_empty())
+    }
+
+    fn add_heap(&mut self, generations: &[GenerationSizes]) {
+        let none = GenerationSizes { before: 0, after: 0 };
+        self.heaps.push(ALLOCATING_GENERATIONS.map(|index| generations.get(index).copied().unwrap_or(none)));
+        for (generation, &sizes) in generations.iter().enumerate() {
+            self.bytes_before = self.bytes_before.saturating_add(sizes.before);
+            self.bytes_after = self.bytes_after.saturating_add(self.left_of(generation, sizes));
+        }
+    }
+
+    /// A GC of generation 0 does not measure the large and pinned objects again.
+    fn left_of(&self, generation: usize, sizes: GenerationSizes) -> i64 {
+        if generation > 0 && sizes.after == 0 && self.generation == 0 { sizes.before } else { sizes.after }
     }
 }
 
@@ -132,14 +152,10 @@ impl GcHistory {
             }
             GcEvent::HeapStats { bytes } => self.measure(time, bytes),
             GcEvent::HeapHistory(generations) => {
-                let none = GenerationSizes { before: 0, after: 0 };
-                let sizes = ALLOCATING_GENERATIONS.map(|index| generations.get(index).copied().unwrap_or(none));
                 // A server's background GC reports its heaps after it has ended.
                 let last_background = || self.collections.iter().rposition(|gc| gc.kind == GcKind::Background);
                 if let Some(index) = current.or_else(last_background) {
-                    let gc = &mut self.collections[index];
-                    gc.heaps.push(sizes);
-                    gc.bytes_before = generations.iter().fold(gc.bytes_before, |sum, it| sum.saturating_add(it.before));
+                    self.collections[index].add_heap(&generations);
                 }
             }
         }
@@ -185,6 +201,7 @@ impl GcHistory {
             heaps: Vec::new(),
             ticked: Ticked::default(),
             bytes_before: 0,
+            bytes_after: 0,
         });
     }
 
@@ -220,9 +237,7 @@ impl GcHistory {
             return gc.ticked.all;
         };
         let left_by_previous = |heap: usize, generation: usize| {
-            let Some(sizes) = previous.heaps.get(heap).map(|heap| heap[generation]) else { return 0 };
-            // A GC of generation 0 does not measure the large and pinned objects again.
-            if generation > 0 && sizes.after == 0 && previous.generation == 0 { sizes.before } else { sizes.after }
+            previous.heaps.get(heap).map_or(0, |heap| previous.left_of(generation, heap[generation]))
         };
         let growth = |generation: usize| {
             let heaps = gc.heaps.iter().enumerate();

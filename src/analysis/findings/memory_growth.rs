@@ -60,13 +60,23 @@ fn full_gcs(subject: &Subject<'_>, rise: &Rise) -> usize {
 
 fn managed_rise(subject: &Subject<'_>) -> Option<Rise> {
     let sizes = whole_gcs(subject).map(|(_, time, bytes)| (time, bytes as f64));
-    let rise = notable_rise(subject, sizes, LEAST_MANAGED_BYTES)?;
+    let rise = notable_rise(subject, sizes, LEAST_MANAGED_BYTES).or_else(|| rise_of_objects(subject))?;
     let is_large = full_gcs(subject, &rise) > 0 || rise.bytes() >= LEAST_UNPROVEN_SHARE * rise.from.bytes;
     // When the GCs stop, so has the allocating.
     let end = seconds(subject.process.exited.unwrap_or(u64::MAX).min(subject.trace.window.end));
     let interval = rise.seconds() / whole_gcs(subject).count() as f64;
     let goes_on = end - rise.to.time <= (rise.seconds() / 4.0).max(2.0 * interval);
     (is_large && goes_on).then_some(rise)
+}
+
+/// A GC that does not compact leaves gaps, so a leak's heap can jump and then stand still while they fill. Garbage
+/// fills them too, but then the heap does not grow.
+fn rise_of_objects(subject: &Subject<'_>) -> Option<Rise> {
+    let objects = whole_gcs(subject).filter_map(|(gc, time, _)| Some((time, gc.objects_after()? as f64)));
+    let rise = notable_rise(subject, objects, LEAST_MANAGED_BYTES)?;
+    let (_, _, first) = whole_gcs(subject).find(|&(_, time, _)| seconds(time) >= rise.from.time)?;
+    let (_, _, last) = whole_gcs(subject).last()?;
+    (last.saturating_sub(first) as f64 >= rise.bytes() / 2.0).then_some(rise)
 }
 
 /// A GC that frees nothing waits longer for the next, so a leak can have too few for a curve. Then the heap's own size

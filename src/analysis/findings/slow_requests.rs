@@ -21,6 +21,8 @@ const LEAST_SLOW_REQUESTS: u64 = 3;
 const MOST_ROUTES: usize = 2;
 /// A smaller part of the time is not named as the cause.
 const LEAST_SHARE: f64 = 0.3;
+/// Slowness of unknown cause goes behind the findings that are large enough to be that cause.
+const UNEXPLAINED_WEIGHT: f64 = 0.1;
 
 pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     let routes = subject.trace.requests.routes.iter();
@@ -31,8 +33,15 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
 
 fn is_slow(route: &Route) -> bool {
     let (all, slow) = (&route.latencies, &route.slow);
-    let is_notable = all.percentile(50) >= SLOW || all.percentile(99) >= SLOW_TAIL;
+    let is_notable = all.percentile(50) >= SLOW || all.percentile(99) >= SLOW_TAIL || has_costly_outliers(route);
     !is_warm_up(route) && (is_notable && slow.count >= LEAST_SLOW_REQUESTS || slow.longest >= VERY_SLOW)
+}
+
+/// Whether requests too rare for p99 take much of the route's time, and are not all of one hiccup.
+fn has_costly_outliers(route: &Route) -> bool {
+    let (all, slow) = (&route.latencies, &route.slow);
+    let recurs = route.first_slow_start.is_some_and(|first| route.last_slow_start.saturating_sub(first) > slow.longest);
+    recurs && slow.percentile(50) >= SLOW_TAIL && slow.total as f64 >= LEAST_SHARE * all.total as f64
 }
 
 /// Whether only its first requests were slow, and they were done by the time that others were quick.
@@ -57,11 +66,11 @@ fn describe<'a>(subject: &Subject<'a>, route: &Route) -> Finding<'a> {
     );
     let fields = json!({ "route": route.template, "verb": route.verb, "p99_ms": p99, "method": method });
     // The finding of the pool or the GC explains those better.
-    let is_own_doing = kind.map_or(method.is_some(), |kind| !matches!(kind, PartKind::Queued | PartKind::Gc));
-    let rank = if is_own_doing { Rank::Cause } else { Rank::Symptom };
+    let rank = if matches!(kind, Some(PartKind::Queued | PartKind::Gc)) { Rank::Symptom } else { Rank::Cause };
     let waiting = subject.share_of_trace(route.slow.total);
+    let weight = if kind.is_some() || method.is_some() { 1.0 } else { UNEXPLAINED_WEIGHT };
     Finding {
-        impact: waiting / (waiting + 0.2),
+        impact: weight * waiting / (waiting + 0.2),
         ..subject.finding(KIND, rank, &text, subject.report("requests"), fields)
     }
 }

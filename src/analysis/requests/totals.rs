@@ -46,8 +46,9 @@ pub struct Route {
     pub split: TimeSplit,
     /// Those that took [`SLOW`] or longer, but for WebSockets.
     pub slow: Latencies,
-    /// When the first request began, and the last slow one.
+    /// When the first request began, and the first and the last slow one.
     pub first_start: u64,
+    pub first_slow_start: Option<u64>,
     pub last_slow_start: u64,
     /// When the first quick request ended, and the last slow one.
     pub first_quick_end: Option<u64>,
@@ -105,6 +106,7 @@ impl Totals {
         let is_web_socket = outcome.status == SWITCHING_PROTOCOLS;
         if length >= SLOW && !is_web_socket {
             route.slow.add(length);
+            route.first_slow_start.get_or_insert(start);
             route.last_slow_start = route.last_slow_start.max(start);
             route.last_slow_end = route.last_slow_end.max(origin.time);
         } else {
@@ -210,6 +212,7 @@ impl Route {
         self.slow.merge(&other.slow);
         self.failed += other.failed;
         self.first_start = self.first_start.min(other.first_start);
+        self.first_slow_start = self.first_slow_start.into_iter().chain(other.first_slow_start).min();
         self.last_slow_start = self.last_slow_start.max(other.last_slow_start);
         self.first_quick_end = self.first_quick_end.into_iter().chain(other.first_quick_end).min();
         self.last_slow_end = self.last_slow_end.max(other.last_slow_end);

@@ -18,7 +18,7 @@ const EVENTS_A_SECOND: f64 = 2000.0;
 const EVENTS_TO_COUNT_A_REQUEST: f64 = 2.0;
 /// What a quiet time can save up.
 const MOST_SAVED: f64 = 10_000.0;
-const MOST_OWED: f64 = 200_000.0;
+const MOST_OWED: f64 = 500_000.0;
 const SHORTEST_SPELL: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 const LONGEST_SEARCH: Duration = Duration::from_secs(5);
@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_search_that_finds_nothing_is_paid_for_by_a_whole_rest() {
-        assert_eq!(spells_beside(&[5, 15]), [0..2, 21..41]);
+        assert_eq!(spells_beside(&[5, 15]), [0..2, 21..71]);
     }
 
     #[test]
@@ -282,7 +282,7 @@ mod tests {
         assert_eq!(spells(20_000, 0)[0], 6);
         assert_eq!(spells(20_000, 20)[0], 6 + 20);
         assert_eq!(spells(20_000, u64::MAX)[0], 6 + 50);
-        assert_eq!(spells(100_000, u64::MAX)[0], 22);
+        assert_eq!(spells(100_000, u64::MAX)[0], 52);
     }
 
     #[test]
