@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 
+use crate::dotnet::Selection;
 use crate::model::{HostNote, Pid, describe_size};
 use crate::source::runtime::FreeMemory;
 
@@ -14,11 +15,16 @@ const SAMPLES_PER_CPU: usize = 2 * MIB;
 /// With waits, every thread's whole stack arrives at the start.
 const STACKS_OF_ALL_THREADS: usize = 128 * MIB;
 
+/// A service with 60,000 requests a second sends 150 MB of events a second during a spell of following.
+const EVENTS_FACTOR_FOR_REQUESTS: usize = 4;
+
 /// In bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Budgets {
     pub samples: usize,
     pub events: usize,
+    /// The events that are on their way to the pipeline.
+    pub inbox: usize,
     /// Processes, threads, mappings and methods.
     pub facts: usize,
     /// The room under the limit, if that has shortened the queues.
@@ -27,11 +33,14 @@ pub struct Budgets {
 
 impl Budgets {
     /// Fails under a limit at which the kernel would kill us.
-    pub fn for_own_limit(cpu_count: usize, with_waits: bool) -> anyhow::Result<Budgets> {
+    pub fn for_own_limit(cpu_count: usize, selection: &Selection) -> anyhow::Result<Budgets> {
+        let with_waits = selection.thread_time || selection.prefers_waits;
+        let events_factor = if selection.follows_requests { EVENTS_FACTOR_FOR_REQUESTS } else { 1 };
         let least_samples = if with_waits { STACKS_OF_ALL_THREADS } else { 32 * MIB };
         let usual = Budgets {
             samples: least_samples.max(SAMPLES_PER_CPU * cpu_count),
-            events: 24 * MIB,
+            events: events_factor * 24 * MIB,
+            inbox: events_factor * 16 * MIB,
             facts: 12 * MIB,
             room: None,
         };
@@ -52,6 +61,7 @@ impl Budgets {
         Ok(Budgets {
             samples: share(usual.samples, 2),
             events: share(usual.events, 3),
+            inbox: share(usual.inbox, 3),
             facts: share(usual.facts, 6),
             room: Some(room),
         })

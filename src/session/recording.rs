@@ -121,7 +121,7 @@ impl<'a> Recording<'a> {
         own_process::tune_allocator();
         let cpus = perf::online_cpus().context("cannot list the CPUs")?;
         check_descriptors(&plan, cpus.len(), descriptor_limit)?;
-        let budgets = Budgets::for_own_limit(cpus.len(), plan.selection.thread_time || plan.selection.prefers_waits)?;
+        let budgets = Budgets::for_own_limit(cpus.len(), &plan.selection)?;
 
         let mut notes = Vec::from_iter(budgets.note());
         let period_ns = 1_000_000_000 / u64::from(plan.frequency);
@@ -131,7 +131,7 @@ impl<'a> Recording<'a> {
         let event_buffer_bytes =
             plan.buffer_bytes.unwrap_or(EVENT_BUFFER.min(EVENT_BUFFERS_TOTAL / event_sources / cpus.len()));
         let tracepoints = Tracepoints::open(std::mem::take(&mut plan.tracepoints), event_buffer_bytes)?;
-        let inbox = Inbox::holding_at_most(budgets.events);
+        let inbox = Inbox::holding_at_most(budgets.inbox);
         let runtime_options = RuntimeOptions {
             selection: plan.selection.clone(),
             transport: plan.transport,

@@ -30,7 +30,7 @@ struct Waiting {
 
 impl Inbox {
     pub fn holding_at_most(event_bytes: usize) -> Inbox {
-        Inbox { waiting: Arc::default(), event_budget: event_bytes.min(USUAL_EVENT_BUDGET) }
+        Inbox { waiting: Arc::default(), event_budget: event_bytes }
     }
 
     /// Takes all of `records`, and leaves the vector empty for reuse.

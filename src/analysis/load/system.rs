@@ -4,6 +4,7 @@ use super::Loading;
 use crate::analysis::event_types::Meaning;
 use crate::analysis::origin::Origin;
 use crate::analysis::symbols::MappingRow;
+use crate::model::Loss;
 use crate::nettrace::cursor::Cursor;
 use crate::nettrace::reader::Event;
 use crate::nettrace::vitals::Vital;
@@ -11,6 +12,8 @@ use crate::nettrace::vocabulary::*;
 
 const MAX_NOTES: usize = 100;
 const COLLECTOR_PROGRAMS: [&str; 2] = ["ucollect", "ucollect-keeper"];
+const LOSSES_OF_STREAMS: [Loss; 4] =
+    [Loss::RuntimeBufferFull, Loss::EventsShed, Loss::EventsShedForDisk, Loss::EventsShedForMemory];
 
 impl Loading<'_> {
     /// Comes before the row's process is looked up, since it may begin a new one.
@@ -74,6 +77,8 @@ impl Loading<'_> {
                     self.file.started.get_or_insert(origin.time);
                 } else if name == "recording.stopped" {
                     self.file.stopped.get_or_insert(origin.time);
+                } else if LOSSES_OF_STREAMS.iter().any(|loss| loss.key() == name) {
+                    self.requests.interrupt_all();
                 }
                 self.file.counts.insert(name, value);
             }

@@ -79,6 +79,11 @@ impl Tracker {
         self.followers.remove(&process);
     }
 
+    /// The same, where events were lost and nothing tells whose.
+    pub fn interrupt_all(&mut self) {
+        self.followers.clear();
+    }
+
     pub fn sample(&mut self, origin: Origin, stack: StackId, period: u64, is_collecting: bool) {
         let kind = if is_collecting { PartKind::Gc } else { PartKind::Cpu };
         if let Some(follower) = self.followers.get_mut(&origin.process) {

@@ -1,11 +1,12 @@
 //! Findings for histories that a real runtime gives only by chance.
 
 use super::script::{MS, PID, Script};
-use crate::analysis::Options;
 use crate::analysis::findings::findings;
+use crate::analysis::{Options, load};
 use crate::dotnet::CLR_PROVIDER;
 use crate::dotnet::provider::DIAGNOSTIC_SOURCE_PROVIDER;
 use crate::dotnet::testing::texts;
+use crate::model::Loss;
 
 const MB: u64 = 1_000_000;
 
@@ -61,4 +62,18 @@ fn requests(slow_ends: &[u64]) -> Script {
 fn slow_requests_beyond_p99_are_found_if_they_keep_coming_and_take_much_of_the_time() {
     assert_eq!(kinds_found(requests(&[2000, 3000, 4000, 4500])), ["slow-requests"]);
     assert_eq!(kinds_found(requests(&[3000, 3002, 3004, 3006])), [""; 0]);
+}
+
+#[test]
+fn a_request_is_not_called_unfinished_if_its_end_may_have_been_lost() {
+    let unfinished_after = |loss: Loss| {
+        let mut script = Script::new();
+        let name = texts(&["Microsoft.AspNetCore", "Microsoft.AspNetCore.Hosting.HttpRequestIn.Start"]);
+        let start = [name, vec![2, 0], texts(&["Id", "a", "Verb", "GET"])].concat();
+        script.row((DIAGNOSTIC_SOURCE_PROVIDER, 2, "Event"), PID, &[], &start);
+        script.time += MS;
+        script.count(loss.key(), 1);
+        load(&script.bytes()[..], &Options::default(), None).unwrap().requests.unfinished.len()
+    };
+    assert_eq!([Loss::SamplesShed, Loss::EventsShed].map(unfinished_after), [1, 0]);
 }

@@ -3,7 +3,8 @@
 use std::time::UNIX_EPOCH;
 
 use crate::analysis::{Options, Trace, load, views};
-use crate::model::{EventSchema, Pid, Tid, Timestamp};
+use crate::dotnet::testing::texts;
+use crate::model::{EventSchema, Field, FieldKind, Pid, Tid, Timestamp};
 use crate::nettrace::vocabulary::*;
 use crate::nettrace::writer::{self, Encoder, put_varint};
 
@@ -35,8 +36,18 @@ impl Script {
 
     pub fn row(&mut self, (provider, id, name): (&str, u32, &str), tid: u32, leaf_first: &[u64], payload: &[u8]) {
         let schema = EventSchema { provider: provider.into(), id, name: name.into(), ..EventSchema::default() };
+        self.write(&schema, tid, leaf_first, payload);
+    }
+
+    pub fn count(&mut self, name: &str, value: u64) {
+        let fields = vec![Field::new("Name", FieldKind::Utf16String), Field::new("Value", FieldKind::U64)];
+        let schema = EventSchema { provider: UCOLLECT.into(), id: 1, name: COUNT.into(), fields, ..Default::default() };
+        self.write(&schema, PID, &[], &[texts(&[name]), value.to_le_bytes().into()].concat());
+    }
+
+    fn write(&mut self, schema: &EventSchema, tid: u32, leaf_first: &[u64], payload: &[u8]) {
         let row = writer::Row {
-            schema: self.encoder.define_schema(&schema).unwrap(),
+            schema: self.encoder.define_schema(schema).unwrap(),
             time: Timestamp(self.time),
             thread: self.encoder.define_thread(Pid(PID), Tid(tid), ""),
             cpu: 0,
