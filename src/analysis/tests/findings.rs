@@ -3,9 +3,8 @@
 use super::script::{MS, PID, Script};
 use crate::analysis::findings::findings;
 use crate::analysis::{Options, load};
-use crate::dotnet::CLR_PROVIDER;
-use crate::dotnet::provider::DIAGNOSTIC_SOURCE_PROVIDER;
 use crate::dotnet::testing::texts;
+use crate::dotnet::{CLR_PROVIDER, DIAGNOSTIC_SOURCE_PROVIDER};
 use crate::model::Loss;
 
 const MB: u64 = 1_000_000;

@@ -18,7 +18,9 @@ const EVENTS_A_SECOND: f64 = 2000.0;
 const EVENTS_TO_COUNT_A_REQUEST: f64 = 2.0;
 /// What a quiet time can save up.
 const MOST_SAVED: f64 = 10_000.0;
-const MOST_OWED: f64 = 500_000.0;
+const MOST_OWED: f64 = 200_000.0;
+/// No debt ends a spell sooner. The busiest services would owe the most before they had answered one slow request.
+const GRANTED_SPELL: Duration = Duration::from_secs(3);
 const SHORTEST_SPELL: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 const LONGEST_SEARCH: Duration = Duration::from_secs(5);
@@ -107,7 +109,7 @@ impl StepBudget {
     /// Returns whether it is time to stop following.
     pub fn spend(&mut self, events: usize, now: Timestamp) -> bool {
         let earned = now.since(self.balanced_at).as_secs_f64() * EVENTS_A_SECOND;
-        self.balance = (self.balance + earned).min(MOST_SAVED) - events as f64;
+        self.balance = ((self.balance + earned).min(MOST_SAVED) - events as f64).max(-MOST_OWED);
         self.balanced_at = self.balanced_at.max(now);
         self.look_at_old_requests(now);
         if !self.is_in_spell || !self.is_used_up(now) {
@@ -116,7 +118,8 @@ impl StepBudget {
         let is_searching = self.is_searching(now);
         self.has_searched |= is_searching;
         let is_waiting = self.open_requests.values().any(|request| request.is_awaited);
-        !(is_searching || is_waiting) || self.balance < -MOST_OWED
+        let is_too_costly = self.balance <= -MOST_OWED && now.since(self.since) >= GRANTED_SPELL;
+        !(is_searching || is_waiting) || is_too_costly
     }
 
     pub fn rest_so_far(&mut self, now: Timestamp) -> Rest {
@@ -254,15 +257,15 @@ mod tests {
 
     #[test]
     fn a_search_that_finds_nothing_is_paid_for_by_a_whole_rest() {
-        assert_eq!(spells_beside(&[5, 15]), [0..2, 21..71]);
+        assert_eq!(spells_beside(&[5, 15]), [0..2, 21..51]);
     }
 
     #[test]
     fn a_quiet_service_is_always_followed_and_a_busy_one_keeps_to_the_budget() {
         assert!(spells(1500, 0).is_empty());
         for request_ticks in [0, 10, u64::MAX] {
-            let spells = spells(100_000, request_ticks);
-            let (written, rests) = (spells.iter().sum::<u64>() * 10_000, spells.len());
+            let spells = spells(50_000, request_ticks);
+            let (written, rests) = (spells.iter().sum::<u64>() * 5000, spells.len());
             assert!((1900..2200).contains(&(written / 3600)) && rests > 10, "{written} events, {rests} rests");
         }
     }
@@ -282,7 +285,8 @@ mod tests {
         assert_eq!(spells(20_000, 0)[0], 6);
         assert_eq!(spells(20_000, 20)[0], 6 + 20);
         assert_eq!(spells(20_000, u64::MAX)[0], 6 + 50);
-        assert_eq!(spells(100_000, u64::MAX)[0], 52);
+        assert_eq!(spells(50_000, u64::MAX)[0], 44);
+        assert_eq!(spells(500_000, u64::MAX)[..2], [30, 30]);
     }
 
     #[test]
