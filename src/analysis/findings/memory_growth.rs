@@ -107,24 +107,21 @@ fn native_rise(subject: &Subject<'_>) -> Option<Rise> {
     if rows.iter().all(|(_, memory)| memory.managed_bytes.is_none()) {
         return notable_rise(subject, beside_largest_heap(process).into_iter(), LEAST_NATIVE_BYTES);
     }
-    let [beside_heap, beside_peak] = beside_committed(rows);
-    notable_rise(subject, beside_peak.into_iter(), LEAST_NATIVE_BYTES)?;
-    notable_rise(subject, beside_heap.into_iter(), LEAST_NATIVE_BYTES)
+    let rise = notable_rise(subject, beside_peak(rows), LEAST_NATIVE_BYTES)?;
+    // A heap with untouched pages can be larger than all that is resident, and then it is those that are being used.
+    let rows_of_rise = rows.iter().filter(|&&(time, _)| seconds(time) >= rise.from.time);
+    let beside_heap = rows_of_rise.filter_map(|(_, it)| Some(it.anonymous_bytes.saturating_sub(it.managed_bytes?)));
+    let gained = beside_heap.clone().next_back()? - beside_heap.min()?;
+    (gained as f64 >= rise.bytes() / 2.0).then_some(rise)
 }
 
-/// The memory beyond what the heap has, and beyond the most that it has had: the GC keeps what it frees for a while.
-fn beside_committed(rows: &[(u64, MemoryUse)]) -> [Vec<(u64, f64)>; 2] {
-    let mut beside_heap = Vec::new();
-    let mut beside_peak = Vec::new();
+/// The memory beyond the most that the heap has had: the GC keeps what it frees for a while.
+fn beside_peak(rows: &[(u64, MemoryUse)]) -> impl Iterator<Item = (u64, f64)> {
     let mut peak = 0;
-    for &(time, memory) in rows {
-        let Some(heap) = memory.managed_bytes else { continue };
-        peak = peak.max(heap);
-        // A heap with untouched pages can be larger than all that is resident.
-        beside_heap.push((time, memory.anonymous_bytes.saturating_sub(heap) as f64));
-        beside_peak.push((time, memory.anonymous_bytes as f64 - peak as f64));
-    }
-    [beside_heap, beside_peak]
+    rows.iter().filter_map(move |&(time, memory)| {
+        peak = peak.max(memory.managed_bytes?);
+        Some((time, memory.anonymous_bytes as f64 - peak as f64))
+    })
 }
 
 /// Where the GC's share was not recorded: at each GC, the memory beyond the largest size that the heap has had.

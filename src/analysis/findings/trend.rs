@@ -59,7 +59,7 @@ fn rise_throughout(points: &[Point]) -> Option<Rise> {
     let bytes = (level(QUARTERS) - level(0)).min(typical * QUARTERS as f64);
     let from = Point { time: first.time, bytes: level(0) };
     let rise = Rise { from, to: Point { time: last.time, bytes: from.bytes + bytes } };
-    (is_steady && !is_one_tooth(points, bytes)).then_some(rise)
+    (is_steady && !is_one_tooth(points, bytes) && !has_levelled_off(points, &rise)).then_some(rise)
 }
 
 /// The points that no later one lies below.
@@ -87,6 +87,12 @@ fn floor_at(floor: &[Point], time: f64) -> f64 {
 fn is_one_tooth(points: &[Point], rise: f64) -> bool {
     let lowest = (0..points.len()).min_by(|&a, &b| points[a].bytes.total_cmp(&points[b].bytes)).unwrap_or(0);
     largest_fall(&points[..=lowest]) >= rise / 2.0 && largest_fall(&points[lowest..]) < rise / 4.0
+}
+
+/// Whether it was this high by halfway, and not on a tooth. The floor passes under such a stretch as if it rose.
+fn has_levelled_off(points: &[Point], rise: &Rise) -> bool {
+    let mut first_half = points.iter().take_while(|point| point.time <= rise.from.time.midpoint(rise.to.time));
+    largest_fall(points) < rise.bytes() / 2.0 && first_half.any(|point| point.bytes >= rise.to.bytes)
 }
 
 fn largest_fall(points: &[Point]) -> f64 {
@@ -133,6 +139,7 @@ mod tests {
             assert_eq!(rate(|time| if time < end { 0.0 } else { 100.0 }), None, "jump at {end}");
         }
         assert_eq!(rate(|time| 1.0 - (-time / 15.0).exp()), None);
+        assert_eq!(rate(|time| if time < 2.0 { 0.0 } else { 100.0 - time / 10.0 }), None);
         assert_eq!(rate(|_| 7.0), None);
     }
 }

@@ -6,6 +6,7 @@ use crate::analysis::{Options, load};
 use crate::dotnet::testing::texts;
 use crate::dotnet::{CLR_PROVIDER, DIAGNOSTIC_SOURCE_PROVIDER};
 use crate::model::Loss;
+use crate::nettrace::vitals::{MemoryUse, Vital};
 
 const MB: u64 = 1_000_000;
 
@@ -42,6 +43,27 @@ fn a_leak_that_fills_gaps_is_found_unless_the_heap_never_grew() {
     let in_one_jump = |second| if second < 11 { objects(second) } else { objects(23) };
     assert_eq!(kinds_found(collections(|second| [in_one_jump(second), objects(second)])), ["memory-growth"]);
     assert_eq!(kinds_found(collections(|second| [objects(23), objects(second)])), [""; 0]);
+}
+
+/// Half a minute of a .NET process that has so many anonymous megabytes, and so many in its heap.
+fn memory(sizes: impl Fn(u64) -> [u64; 2]) -> Script {
+    let mut script = Script::new();
+    script.row((CLR_PROVIDER, 85, ""), PID, &[], &[]);
+    for second in 0..30 {
+        let [anonymous_bytes, heap] = sizes(second).map(|megabytes| megabytes * MB);
+        let vital = Vital::Memory(MemoryUse { anonymous_bytes, managed_bytes: Some(heap), ..MemoryUse::default() });
+        script.time = second * 1000 * MS;
+        script.write(&vital.schema(), PID, &[], &vital.encode());
+    }
+    script
+}
+
+#[test]
+fn native_growth_is_seen_beside_a_heap_that_rises_and_falls_but_not_in_its_untouched_pages() {
+    let heap = |second| 6 + 3 * ((second + 2) % 12) / 2;
+    assert_eq!(kinds_found(memory(|second| [50 + 2 * second, heap(second)])), ["memory-growth"]);
+    assert_eq!(kinds_found(memory(|second| [50, heap(second)])), [""; 0]);
+    assert_eq!(kinds_found(memory(|second| [50 + 2 * second, 200])), [""; 0]);
 }
 
 /// A request ends every 2 ms, after 1 ms. Those at these milliseconds took 400 ms.

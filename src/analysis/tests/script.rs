@@ -45,7 +45,7 @@ impl Script {
         self.write(&schema, PID, &[], &[texts(&[name]), value.to_le_bytes().into()].concat());
     }
 
-    fn write(&mut self, schema: &EventSchema, tid: u32, leaf_first: &[u64], payload: &[u8]) {
+    pub fn write(&mut self, schema: &EventSchema, tid: u32, leaf_first: &[u64], payload: &[u8]) {
         let row = writer::Row {
             schema: self.encoder.define_schema(schema).unwrap(),
             time: Timestamp(self.time),
