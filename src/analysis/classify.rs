@@ -28,6 +28,17 @@ const THROWING_MACHINERY: [&str; 8] = [
 const POOL_WORKERS: [&str; 2] = ["PortableThreadPool.WorkerThread.WorkerThreadStart", "ThreadPoolWorkQueue.Dispatch"];
 const RESUMERS: [&str; 4] =
     ["Task.RunContinuations", "AwaitTaskContinuation.Run", "ManualResetValueTaskSourceCore", "AsyncStateMachineBox"];
+/// Parts of the names of ASP.NET's methods that take a request in, or on from a middleware or a filter.
+const NEXT_IN_PIPELINE: [&str; 6] = [
+    "HttpProtocol.ProcessRequests",
+    "Middleware.Invoke",
+    "MiddlewareImpl.Invoke",
+    "RequestDelegateFactory.",
+    "ResourceInvoker.",
+    "ControllerActionInvoker.",
+];
+/// A closure, the handler's target and the `HttpContext`. Generated code's signatures name no classes.
+const ENDPOINT_PARAMETERS: &str = "(?,System.Object,?)";
 /// How the names of tiers begin.
 const TIERS: [&str; 4] = ["Tier", "Optimized", "MinOpts", "ReadyToRun"];
 /// How the names of code that is made at run time begin: dynamic methods, C# scripts, proxies and serializers.
@@ -78,6 +89,10 @@ pub struct Role {
     pub is_pool_worker: bool,
     /// What it calls is the work of a task that awaited its caller.
     pub resumes_task: bool,
+    /// Its callers have only passed a request on, and are not to blame for what it does.
+    pub takes_request: bool,
+    /// It has the shape of the method that ASP.NET generates for an endpoint, which a tail call can reach.
+    pub may_be_endpoint: bool,
     pub telling: Telling,
     pub hint: Option<Hint>,
 }
@@ -144,6 +159,8 @@ impl FrameTable {
             fails_fast: false,
             is_pool_worker: false,
             resumes_task: false,
+            takes_request: false,
+            may_be_endpoint: false,
             telling: Telling::Nothing,
             hint: None,
         }
@@ -185,6 +202,8 @@ impl FrameTable {
             fails_fast: !is_own && short == "Environment.FailFast",
             is_pool_worker: POOL_WORKERS.contains(&short.as_str()),
             resumes_task: !is_own && RESUMERS.iter().any(|part| short.contains(part)),
+            takes_request: !is_own && NEXT_IN_PIPELINE.iter().any(|part| short.contains(part)),
+            may_be_endpoint: is_generated && name.contains(ENDPOINT_PARAMETERS),
             telling,
             hint: hint_of(name, &short, &frame),
             ..self.plain_role(frame, name)

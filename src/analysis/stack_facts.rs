@@ -31,6 +31,10 @@ pub struct Facts {
     pub telling: Option<FrameId>,
     /// Like `own`, but not a method that has only ended the await of the task which runs now.
     pub own_in_task: Option<FrameId>,
+    /// The callers of this stack's task have only passed its request on.
+    pub has_taken_request: bool,
+    /// The last frame of a library that says what it does.
+    pub library: Option<FrameId>,
     how_telling: Telling,
     own_managed: Option<FrameId>,
     own_native: Option<FrameId>,
@@ -97,6 +101,16 @@ impl Facts {
         }
         if role.resumes_task {
             self.own_in_task = None;
+            self.has_taken_request = false;
+            self.library = None;
+        }
+        if role.takes_request || role.may_be_endpoint && self.has_taken_request {
+            self.own_managed = None;
+            self.own_in_task = None;
+            self.has_taken_request = true;
+        }
+        if role.telling == Telling::Library {
+            self.library = Some(role.frame);
         }
         if frame.is_own && frame.is_named {
             self.own_managed = Some(role.frame);

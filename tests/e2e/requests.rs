@@ -157,6 +157,26 @@ fn slow_requests_that_begin_between_spells_bring_the_next_one_forward() {
 }
 
 #[test]
+fn a_middleware_is_not_blamed_for_what_follows_it() {
+    isolated_alone(|| {
+        for major in [8, 10] {
+            let (site, path) = (Storefront::start(major), format!("{major}.nettrace"));
+            let fetch = |path| run(site.curl(path).args(["--output", "/dev/null"])).success();
+            fetch("catalogue");
+            record(&path, site.process.pid(), &["--profile", "requests"], || _ = fetch("catalogue?[1-3]"));
+            let route =
+                row(&report_json(&[&path, "requests", "--top", "100"])["routes"], "route", "/catalogue").clone();
+            let ms_of = |key: &str, value: &str| -> f64 {
+                rows(&route["where"]).iter().filter(|part| part[key] == value).map(|part| number(&part["ms"])).sum()
+            };
+            let mean = number(&route["mean_ms"]);
+            assert_within(&format!("{route:#}"), ms_of("method", "Audit.PassOnAsync") / mean, ..0.1);
+            assert_within(&format!("{route:#}"), ms_of("library", "System.Text.Json") / mean, 0.3..);
+        }
+    });
+}
+
+#[test]
 fn a_route_that_keeps_failing_is_named() {
     isolated(|| {
         let site = Storefront::start(10);

@@ -14,6 +14,8 @@ var builder = WebApplication.CreateEmptyBuilder(new WebApplicationOptions());
 builder.WebHost.UseKestrelCore().ConfigureKestrel(kestrel => kestrel.Listen(IPAddress.Loopback, 0));
 builder.Services.AddRouting();
 var app = builder.Build();
+app.Use(Audit.PassOnAsync);
+app.MapGet("/catalogue", () => Catalogue.Rows);
 app.MapGet("/orders/{id:int}", Orders.ShowAsync);
 app.MapGet("/quotes/{id}", Pricing.Quote);
 app.MapPost("/ledger", Ledger.Append);
@@ -30,6 +32,18 @@ app.MapGet("/ping", () => "pong");
 await app.StartAsync();
 Console.WriteLine($"ready {new Uri(app.Urls.Single()).Port}");
 await Task.Delay(TimeSpan.FromMinutes(10));
+
+// Every request passes through here, and none spends its time here.
+static class Audit
+{
+    public static async Task PassOnAsync(HttpContext context, RequestDelegate next) => await next(context);
+}
+
+static class Catalogue
+{
+    // Each answer takes the server long to write as JSON.
+    public static readonly double[] Rows = Enumerable.Range(0, 2_000_000).Select(row => 1.0 / (row + 1)).ToArray();
+}
 
 static class Orders
 {

@@ -89,7 +89,8 @@ fn cause<'a>(subject: &Subject<'a>, route: &Route) -> Cause<'a> {
     let shares = route.split.of_slow();
     if let Some(&(part, share)) = shares.parts.first().filter(|&&(_, share)| share >= LEAST_SHARE) {
         let method = name(part.method);
-        let place = place(method, part.call.as_deref());
+        let library = part.library.as_ref().map(|library| format!("the library {library}"));
+        let place = place(method.or(library.as_deref()), part.call.as_deref());
         let share = whole_percent(100.0 * share);
         let words = format!("; the slow ones spend {share} of their time {}{place}", part.kind.describe());
         return Cause { kind: Some(part.kind), method, words };

@@ -101,12 +101,11 @@ impl Tracker {
 
     /// `end` is the end of the chosen time.
     pub fn finish(self, stacks: &NamedStacks<'_>, end: u64) -> Requests {
-        let methods = self.places.methods(stacks);
-        let method = |place: Place| methods[place.index()];
+        let code = self.places.code(stacks);
         let open = self
             .followers
             .into_iter()
             .flat_map(|(process, follower)| follower.into_open().map(move |open| (process, open)));
-        self.totals.finish(open.collect(), end, &method)
+        self.totals.finish(open.collect(), end, &|place: Place| code[place.index()])
     }
 }

@@ -14,8 +14,17 @@ const MAX_PLACES: usize = 1 << 20;
 /// A chain of tasks that each start the next would otherwise never repeat a place.
 const MAX_DEPTH: u8 = 24;
 
-/// Gives the application's method at a place.
-pub type MethodOf<'a> = &'a dyn Fn(Place) -> Option<FrameId>;
+/// Gives the code at a place.
+pub type CodeOf<'a> = &'a dyn Fn(Place) -> Code<'a>;
+
+/// What time at a place is charged to.
+#[derive(Default, Clone, Copy)]
+pub struct Code<'a> {
+    /// The innermost of the application's methods.
+    pub method: Option<FrameId>,
+    /// The assembly that was at work, where there is no such method.
+    pub library: Option<&'a str>,
+}
 
 /// What a request was doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -88,12 +97,16 @@ impl Places {
         Place { number: self.0.insert_full((outer, stack)).0 as u32 + 1, depth: outer.depth + 1 }
     }
 
-    /// By each place's index: the innermost of the application's methods.
-    pub fn methods(&self, stacks: &NamedStacks<'_>) -> Vec<Option<FrameId>> {
-        let mut methods = vec![None];
+    /// By each place's index.
+    pub fn code<'a>(&self, stacks: &NamedStacks<'a>) -> Vec<Code<'a>> {
+        let mut code = vec![Code::default()];
         for (outer, stack) in &self.0 {
-            methods.push(stacks.facts(*stack).own_in_task.or(methods[outer.index()]));
+            let facts = stacks.facts(*stack);
+            let inherited = if facts.has_taken_request { Code::default() } else { code[outer.index()] };
+            let method = facts.own_in_task.or(inherited.method);
+            let library = facts.library.map(|frame| stacks.frame(frame).module.trim_end_matches(".dll"));
+            code.push(Code { method, library: library.or(inherited.library).filter(|_| method.is_none()) });
         }
-        methods
+        code
     }
 }

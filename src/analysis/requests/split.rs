@@ -8,7 +8,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::follower::Open;
-use super::parts::{MethodOf, Part, PartKind, Place};
+use super::parts::{Code, CodeOf, Part, PartKind, Place};
 use crate::analysis::frame::FrameId;
 
 /// In nanoseconds. The parts of requests that took this long can be had apart, since a mean hides a slow tail.
@@ -23,6 +23,8 @@ pub struct NamedPart {
     pub kind: PartKind,
     /// `None` outside the application's own code.
     pub method: Option<FrameId>,
+    /// The assembly that was at work then.
+    pub library: Option<String>,
     pub call: Option<Rc<str>>,
 }
 
@@ -47,9 +49,9 @@ impl TimeSplit {
         self.0[0].add(length, followed);
     }
 
-    pub fn merge(&mut self, other: TimeSplit, method: MethodOf<'_>) {
+    pub fn merge(&mut self, other: TimeSplit, code: CodeOf<'_>) {
         for (class, other) in self.0.iter_mut().zip(other.0) {
-            class.merge(other, method);
+            class.merge(other, code);
         }
     }
 
@@ -115,14 +117,16 @@ impl LengthClass {
         }
     }
 
-    fn merge(&mut self, other: LengthClass, method: MethodOf<'_>) {
+    fn merge(&mut self, other: LengthClass, code: CodeOf<'_>) {
         self.total = self.total.saturating_add(other.total);
         self.followed_count += other.followed_count;
         self.followed_total = self.followed_total.saturating_add(other.followed_total);
         self.running = self.running.saturating_add(other.running);
         self.most_cpu = self.most_cpu.saturating_add(other.most_cpu);
         for (Part { kind, place, call }, time) in other.parts {
-            let total = self.named.entry(NamedPart { kind, method: method(place), call }).or_default();
+            let Code { method, library } = code(place);
+            let part = NamedPart { kind, method, library: library.map(str::to_owned), call };
+            let total = self.named.entry(part).or_default();
             *total = total.saturating_add(time);
         }
     }
@@ -183,7 +187,7 @@ mod tests {
 
     fn named(unnamed: TimeSplit) -> TimeSplit {
         let mut split = TimeSplit::default();
-        split.merge(unnamed, &|_| None);
+        split.merge(unnamed, &|_| Code::default());
         split
     }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::follower::Open;
 use super::latencies::Latencies;
-use super::parts::{MethodOf, Place};
+use super::parts::{CodeOf, Place};
 use super::routes;
 use super::split::{SLOW, TimeSplit};
 use crate::analysis::frame::FrameId;
@@ -151,7 +151,7 @@ impl Totals {
         self.routes.entry(key).or_insert_with(|| Route { process, first_start: start, ..Route::default() })
     }
 
-    pub fn finish(self, open: Vec<(usize, Open)>, end: u64, method: MethodOf<'_>) -> Requests {
+    pub fn finish(self, open: Vec<(usize, Open)>, end: u64, code: CodeOf<'_>) -> Requests {
         let template = |process: usize, pattern: String| {
             let templates = self.templates.get(&process).filter(|_| pattern.starts_with('/'));
             match templates.and_then(|templates| routes::template_of(&pattern, templates)) {
@@ -172,14 +172,14 @@ impl Totals {
                 first_start: u64::MAX,
                 ..Route::default()
             };
-            merged.entry((process, verb.clone(), template.to_lowercase())).or_insert_with(new).merge(route, method);
+            merged.entry((process, verb.clone(), template.to_lowercase())).or_insert_with(new).merge(route, code);
         }
         let mut routes: Vec<Route> = merged.into_values().collect();
         routes.sort_by_key(|route| Reverse(route.latencies.total));
         let mut unfinished = Vec::new();
         for (process, open) in open.into_iter().filter(|(_, open)| open.start < end) {
             let route = template(process, routes::pattern(&open.request.path, ""));
-            let (method, call) = (open.places().find_map(method), open.call());
+            let (method, call) = (open.places().find_map(|place| code(place).method), open.call());
             let (start, length) = (open.start, end - open.start);
             unfinished.push((
                 route,
@@ -207,7 +207,7 @@ impl Route {
         self.slowest.truncate(EXAMPLES_OF_ROUTE);
     }
 
-    fn merge(&mut self, other: Route, method: MethodOf<'_>) {
+    fn merge(&mut self, other: Route, code: CodeOf<'_>) {
         self.latencies.merge(&other.latencies);
         self.slow.merge(&other.slow);
         self.failed += other.failed;
@@ -216,9 +216,11 @@ impl Route {
         self.last_slow_start = self.last_slow_start.max(other.last_slow_start);
         self.first_quick_end = self.first_quick_end.into_iter().chain(other.first_quick_end).min();
         self.last_slow_end = self.last_slow_end.max(other.last_slow_end);
-        self.split.merge(other.split, method);
-        let named =
-            |example: Example| Example { method: example.places.iter().find_map(|&place| method(place)), ..example };
+        self.split.merge(other.split, code);
+        let named = |example: Example| Example {
+            method: example.places.iter().find_map(|&place| code(place).method),
+            ..example
+        };
         self.keep_slowest(other.slowest.into_iter().map(named));
     }
 }

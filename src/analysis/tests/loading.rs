@@ -185,3 +185,19 @@ proptest! {
         fuzz(&bytes);
     }
 }
+
+#[test]
+fn generated_code_is_charged_to_its_caller_unless_that_only_passes_a_request_on() {
+    let is_charged = |outermost: &str| {
+        let mut script = Script::new();
+        let generated = "Shop.dll!dynamicClass.lambda_method3(?,System.Object,?)[Optimized]";
+        let stack = script.stack(&[outermost, "Shop.dll!Shop.Audit.PassOn()[Tier1]", generated]);
+        script.sample(&stack);
+        let trace = script.load(&Options::default());
+        trace.samples[0].site.own.is_some_and(|own| trace.frame(own).name == "Audit.PassOn")
+    };
+    assert!(is_charged("System.Private.CoreLib.dll!System.Threading.Thread.StartCallback()"));
+    assert!(!is_charged(
+        "Microsoft.AspNetCore.Routing.dll!Microsoft.AspNetCore.Routing.EndpointRoutingMiddleware.Invoke()"
+    ));
+}

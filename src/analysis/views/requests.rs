@@ -60,6 +60,8 @@ pub struct Split {
 #[derive(Serialize)]
 pub struct PartRow<'a> {
     pub method: &'a str,
+    /// The assembly that was at work, where no own method was.
+    pub library: Option<&'a str>,
     pub kind: PartKind,
     pub ms: f64,
     pub call: Option<&'a str>,
@@ -110,6 +112,7 @@ fn route_row<'a>(trace: &'a Trace, route: &'a Route, top: usize) -> RouteRow<'a>
     };
     let parts = shares.parts.iter().take(top).map(|&(part, share)| PartRow {
         method: name(trace, part.method).unwrap_or(FRAMEWORK),
+        library: part.library.as_deref(),
         kind: part.kind,
         ms: share * mean_ms,
         call: part.call.as_deref(),

@@ -75,8 +75,9 @@ fn write_parts(page: &mut Page<'_>, row: &RouteRow<'_>, label: &str) {
     let basis = if row.followed < row.count { format!(" ({} followed)", count(row.followed)) } else { String::new() };
     page.line(format!("{label}: {} ms on average{basis}    {}", number(row.mean_ms), kinds.join("  ")));
     let parts = row.parts.iter().take(MOST_PARTS).filter(|part| part.ms >= LEAST_SHARE * row.mean_ms);
-    let parts =
-        parts.map(|part| [number(part.ms), part.kind.describe().to_owned(), place(Some(part.method), part.call)]);
+    let parts = parts.map(|part| {
+        [number(part.ms), part.kind.describe().to_owned(), place(Some(part.method), part.call.or(part.library))]
+    });
     let unfollowed = (row.unfollowed_ms >= LEAST_SHARE * row.mean_ms)
         .then(|| [number(row.unfollowed_ms), String::new(), "[in requests unlike any that was followed]".to_owned()]);
     page.table(["ms", "", "own method"], 1, parts.chain(unfollowed));
