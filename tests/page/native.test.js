@@ -43,7 +43,7 @@ test("names stay text in the graph, the tables and the picker", async () => {
 
 test("a click zooms, and each number has its unit", async () => {
   await user.open(alone);
-  assert.match(await user.text("#selection"), /^[\d,]+ samples, [\d.]+ m?s of CPU time; /);
+  assert.match(await user.text("#selection"), /^[\d,]+ samples, [\d.,]+ m?s of CPU time; /);
   await zoomToCalleeOfMain("parse_order");
   for (const across of [0.001, 0.99]) {
     const [name, , numbers] = await user.tipAt(across, MAIN_ROW + 1);
