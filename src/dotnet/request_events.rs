@@ -7,7 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::provider::{DIAGNOSTIC_SOURCE_PROVIDER, METRICS_PROVIDER, TASKS_PROVIDER};
 use crate::model::EventSchema;
-use crate::nettrace::cursor::Cursor;
+use crate::nettrace::cursor::{Cursor, ascii_as_utf16, utf16};
 use crate::nettrace::payload;
 
 pub(super) const FRAMEWORK_PROVIDER: &str = "System.Diagnostics.Eventing.FrameworkEventSource";
@@ -25,6 +25,22 @@ const NOT_FOLLOWING: u32 = 2;
 const DIAGNOSTIC_EVENTS: [&str; 5] = ["Event", "Activity1Start", "Activity1Stop", "Activity2Start", "Activity2Stop"];
 const REQUEST_START: &str = "Microsoft.AspNetCore.Hosting.HttpRequestIn.Start";
 const REQUEST_STOP: &str = "Microsoft.AspNetCore.Hosting.HttpRequestIn.Stop";
+
+/// The names that are compared for every request, as payloads spell them.
+mod encoded {
+    use super::{REQUEST_START, REQUEST_STOP, ascii_as_utf16};
+
+    pub const START: &[u8] = &ascii_as_utf16::<96>(REQUEST_START);
+    pub const STOP: &[u8] = &ascii_as_utf16::<94>(REQUEST_STOP);
+    pub const ID: &[u8] = &ascii_as_utf16::<4>("Id");
+    pub const VERB: &[u8] = &ascii_as_utf16::<8>("Verb");
+    pub const PATH: &[u8] = &ascii_as_utf16::<8>("Path");
+    pub const VALUES: &[u8] = &ascii_as_utf16::<12>("Values");
+    pub const STATUS: &[u8] = &ascii_as_utf16::<12>("Status");
+    pub const TICKS: &[u8] = &ascii_as_utf16::<10>("Ticks");
+    pub const DATABASE: &[u8] = &ascii_as_utf16::<16>("Database");
+    pub const SERVER_LOOP: &[u8] = &ascii_as_utf16::<48>("Async: <ProcessRequests>");
+}
 
 const CALL_STARTED: u32 = 1;
 const CALL_ENDED: u32 = 2;
@@ -131,7 +147,7 @@ impl RequestEvent {
         Some(match (schema.provider.as_str(), schema.id) {
             (TASKS_PROVIDER, TASK_CREATED) => RequestEvent::TaskCreated {
                 task: fields.u32()?,
-                is_server_loop: fields.utf16z()?.starts_with("Async: <ProcessRequests>"),
+                is_server_loop: fields.utf16z_bytes()?.starts_with(encoded::SERVER_LOOP),
             },
             (TASKS_PROVIDER, TASK_ENDED) => RequestEvent::TaskEnded(fields.u32()?),
             (TASKS_PROVIDER, TASK_RESUMED) => {
@@ -172,21 +188,17 @@ pub fn request_duration(schema: &EventSchema, payload: &[u8]) -> Option<Duration
 
 /// Reads just enough of a DiagnosticSource event to pair it. This runs for every request, and so copies no text.
 pub fn request_mark(payload: &[u8]) -> Option<RequestMark> {
-    // In UTF-16.
-    const START: &[u8] = b".\0S\0t\0a\0r\0t\0";
-    const STOP: &[u8] = b".\0S\0t\0o\0p\0";
-    const ID: &[u8] = b"I\0d\0";
     let mut fields = Cursor::new(payload);
     let _listener = fields.utf16z_bytes()?;
     let mark = match fields.utf16z_bytes()? {
-        name if name.ends_with(START) => RequestMark::Start,
-        name if name.ends_with(STOP) => RequestMark::End,
+        encoded::START => RequestMark::Start,
+        encoded::STOP => RequestMark::End,
         _ => return None,
     };
     for _ in 0..fields.u16()? {
         let key = fields.utf16z_bytes()?;
         let value = fields.utf16z_bytes()?;
-        if key == ID {
+        if key == encoded::ID {
             return Some(mark(FxBuildHasher.hash_one(value)));
         }
     }
@@ -212,36 +224,52 @@ fn origin(fields: &mut Cursor<'_>) -> Option<String> {
 }
 
 fn diagnostic_event(mut fields: Cursor<'_>) -> Option<RequestEvent> {
-    let _listener = fields.utf16z()?;
-    let name = fields.utf16z()?;
+    let _listener = fields.utf16z_bytes()?;
+    let name = fields.utf16z_bytes()?;
     let mut request = Request::default();
     let mut outcome = Outcome::default();
     let mut database = String::new();
     for _ in 0..fields.u16()? {
-        let key = fields.utf16z()?;
-        let value = fields.utf16z()?;
-        match key.as_str() {
-            "Id" => request.id = value,
-            "Verb" => request.verb = value,
-            "Path" => request.path = value,
-            "Values" => outcome.route_values = value,
-            "Status" => outcome.status = value.parse().ok()?,
+        let key = fields.utf16z_bytes()?;
+        let value = fields.utf16z_bytes()?;
+        match key {
+            encoded::ID => request.id = utf16(value),
+            encoded::VERB => request.verb = utf16(value),
+            encoded::PATH => request.path = utf16(value),
+            encoded::VALUES => outcome.route_values = utf16(value),
+            encoded::STATUS => outcome.status = whole_number(value)?.try_into().ok()?,
             // The runtime takes these from the wall clock, which can be set back.
-            "Ticks" => outcome.duration = Duration::from_nanos(value.parse::<u64>().unwrap_or(0).saturating_mul(100)),
-            "Database" => database = value,
+            encoded::TICKS => {
+                outcome.duration = Duration::from_nanos(whole_number(value).unwrap_or(0).saturating_mul(100))
+            }
+            encoded::DATABASE => database = utf16(value),
             _ => {}
         }
     }
     // Another tool's choice of properties can replace ours.
     let is_ours = !request.verb.is_empty();
-    Some(match (name.as_str(), name.rsplit_once('.')?.1) {
-        (REQUEST_START, _) if is_ours => RequestEvent::Started(request),
-        (REQUEST_STOP, _) if is_ours => RequestEvent::Finished(request, outcome),
-        (_, "WriteCommandBefore" | "CommandExecuting") => RequestEvent::CallStarted(CallKind::Database, database),
-        (_, "WriteCommandAfter" | "WriteCommandError" | "CommandExecuted" | "CommandError" | "CommandCanceled") => {
+    match name {
+        encoded::START if is_ours => Some(RequestEvent::Started(request)),
+        encoded::STOP if is_ours => Some(RequestEvent::Finished(request, outcome)),
+        _ => database_event(&utf16(name), database),
+    }
+}
+
+fn database_event(name: &str, database: String) -> Option<RequestEvent> {
+    Some(match name.rsplit_once('.')?.1 {
+        "WriteCommandBefore" | "CommandExecuting" => RequestEvent::CallStarted(CallKind::Database, database),
+        "WriteCommandAfter" | "WriteCommandError" | "CommandExecuted" | "CommandError" | "CommandCanceled" => {
             RequestEvent::CallEnded(CallKind::Database)
         }
         _ => return None,
+    })
+}
+
+/// From its digits in UTF-16.
+fn whole_number(text: &[u8]) -> Option<u64> {
+    text.as_chunks().0.iter().try_fold(0_u64, |number, &unit| {
+        let digit = char::from_u32(u16::from_le_bytes(unit).into())?.to_digit(10)?;
+        number.checked_mul(10)?.checked_add(digit.into())
     })
 }
 

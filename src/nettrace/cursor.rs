@@ -96,16 +96,67 @@ impl<'a> Cursor<'a> {
 
     /// The same text, as it is encoded.
     pub fn utf16z_bytes(&mut self) -> Option<&'a [u8]> {
-        let units = self.0.chunks_exact(2).position(|unit| unit == [0, 0])?;
+        let units = units_before_nul(self.0)?;
         let text = self.bytes(2 * units)?;
         self.skip(2)?;
         Some(text)
     }
 }
 
+/// Looks at four units at a time, since a busy service's trace is mostly such text.
+#[inline]
+fn units_before_nul(bytes: &[u8]) -> Option<usize> {
+    const LOW_BITS: u64 = 0x0001_0001_0001_0001;
+    const HIGH_BITS: u64 = LOW_BITS << 15;
+    let (words, rest) = bytes.as_chunks();
+    for (index, &word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(word);
+        // Only a unit of zero gains its high bit by losing one.
+        let nuls = word.wrapping_sub(LOW_BITS) & !word & HIGH_BITS;
+        if nuls != 0 {
+            return Some(4 * index + nuls.trailing_zeros() as usize / 16);
+        }
+    }
+    Some(4 * words.len() + rest.chunks_exact(2).position(|unit| unit == [0, 0])?)
+}
+
+/// Spells ASCII text in UTF-16. `BYTES` is twice its length.
+pub const fn ascii_as_utf16<const BYTES: usize>(text: &str) -> [u8; BYTES] {
+    assert!(BYTES == 2 * text.len());
+    let mut bytes = [0; BYTES];
+    let mut index = 0;
+    while index < text.len() {
+        bytes[2 * index] = text.as_bytes()[index];
+        index += 1;
+    }
+    bytes
+}
+
 pub fn utf16(bytes: &[u8]) -> String {
+    let pairs = bytes.as_chunks::<2>().0;
+    let is_ascii = pairs.iter().fold(0, |bits, &unit| bits | u16::from_le_bytes(unit)) < 0x80;
+    if is_ascii && let Ok(text) = String::from_utf8(pairs.iter().map(|&[low, _]| low).collect()) {
+        return text;
+    }
     let units = bytes.chunks_exact(2).map(|unit| u16::from_le_bytes([unit[0], unit[1]]));
     let mut text = String::with_capacity(units.len());
     text.extend(char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)));
     text
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..Default::default()
+    })]
+
+    #[test]
+    fn text_is_read_up_to_its_nul(text in "[a\u{1}\u{100}\u{8000}😀]{0,12}|[ -~]{0,20}", rest: Vec<u8>) {
+        let mut bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(Cursor::new(&bytes).utf16z(), None);
+        bytes.extend([0, 0].iter().chain(&rest));
+        let mut cursor = Cursor::new(&bytes);
+        assert_eq!((cursor.utf16z(), cursor.rest()), (Some(text), &rest[..]));
+    }
 }
