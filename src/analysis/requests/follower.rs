@@ -3,10 +3,11 @@
 //! A task belongs to the request of the thread that made it, and a thread to that of the task which it runs. Time in
 //! which a request has no thread goes to the task that ends it: of several awaits, that is the one that it waited for.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::parts::{Part, PartKind, Place, Places};
 use crate::analysis::origin::Origin;
@@ -24,6 +25,7 @@ const LONG_AWAIT: u64 = 1_000_000_000;
 /// Or this share of the whole request.
 const LONG_AWAIT_SHARE: f64 = 0.3;
 
+/// The hash of a request's id.
 type RequestNumber = u64;
 
 /// What tells of some of a thread's time.
@@ -150,8 +152,6 @@ impl Thread {
 #[derive(Default)]
 pub struct Follower {
     open: FxHashMap<RequestNumber, Open>,
-    numbers: FxHashMap<String, RequestNumber>,
-    last_number: RequestNumber,
     /// `None` until the recording has said, or a step has shown.
     is_following: Option<bool>,
     tasks: FxHashMap<u32, Owner>,
@@ -165,11 +165,8 @@ impl Follower {
         if self.open.len() >= MAX_OPEN || request.id.is_empty() {
             return;
         }
-        self.last_number += 1;
-        let number = self.last_number;
-        if let Some(replaced) = self.numbers.insert(request.id.clone(), number) {
-            self.remove(replaced);
-        }
+        let number = FxBuildHasher.hash_one(&request.id);
+        self.remove(number);
         let is_followed = self.is_following == Some(true);
         let open = Open {
             request,
@@ -203,10 +200,11 @@ impl Follower {
     }
 
     pub fn finish(&mut self, origin: Origin, id: &str) -> Option<Open> {
-        let number = self.numbers.remove(id)?;
-        let mut open = self.remove(number)?;
-        open.wake(origin.time, Place::default(), None);
-        open.set_threads(0, origin.time);
+        let mut open = self.remove(FxBuildHasher.hash_one(id))?;
+        if open.is_followed {
+            open.wake(origin.time, Place::default(), None);
+            open.set_threads(0, origin.time);
+        }
         Some(open)
     }
 

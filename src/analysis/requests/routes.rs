@@ -2,24 +2,35 @@
 //!
 //! No event gives a request's template. The runtime only lists those that were matched, which supply the spelling.
 
+use std::borrow::Cow;
+
 const LEAST_ID_LENGTH: usize = 16;
 
 /// The path with `{name}` in place of each value. `values` reads `[name, value],[name, value]`.
 pub fn pattern(path: &str, values: &str) -> String {
-    let list = values.strip_prefix('[').and_then(|list| list.strip_suffix(']')).unwrap_or_default();
-    let pairs: Vec<_> = list.split("],[").filter_map(|pair| pair.split_once(", ")).collect();
+    let pairs = match values.strip_prefix('[').and_then(|list| list.strip_suffix(']')) {
+        Some(list) => list.split("],[").filter_map(name_and_value).collect(),
+        None => Vec::new(),
+    };
     let naming = naming_values(&pairs);
-    let mut segments: Vec<String> = path.trim_matches('/').split('/').map(str::to_owned).collect();
+    let mut segments: Vec<_> = path.trim_matches('/').split('/').map(Cow::Borrowed).collect();
     // From the right, since a value can equal a fixed word before it.
     for &(name, value) in pairs.iter().rev().filter(|(name, value)| !naming.contains(name) && !value.is_empty()) {
         replace_value(&mut segments, name, value.trim_matches('/'));
     }
     if pairs.is_empty() {
         for segment in segments.iter_mut().filter(|segment| looks_like_id(segment)) {
-            *segment = "{id}".to_owned();
+            *segment = Cow::Borrowed("{id}");
         }
     }
-    format!("/{}", segments.join("/"))
+    let mut pattern = String::with_capacity(2 * path.len());
+    pattern.extend(segments.iter().flat_map(|segment| ["/", segment]));
+    pattern
+}
+
+fn name_and_value(pair: &str) -> Option<(&str, &str)> {
+    let (name, rest) = pair.split_once(',')?;
+    Some((name, rest.strip_prefix(' ')?))
 }
 
 /// The values by which MVC or Razor Pages tell their routes apart. Elsewhere these names are plain parameters.
@@ -34,17 +45,17 @@ fn naming_values(pairs: &[(&str, &str)]) -> &'static [&'static str] {
     }
 }
 
-fn replace_value(segments: &mut Vec<String>, name: &str, value: &str) {
-    let rest: Vec<String> = value.split('/').map(str::to_owned).collect();
-    if rest.len() > 1 && segments.ends_with(&rest) {
+fn replace_value(segments: &mut Vec<Cow<'_, str>>, name: &str, value: &str) {
+    let rest: Vec<_> = if value.contains('/') { value.split('/').map(Cow::Borrowed).collect() } else { Vec::new() };
+    if !rest.is_empty() && segments.ends_with(&rest) {
         segments.truncate(segments.len() - rest.len());
-        segments.push(format!("{{*{name}}}"));
+        segments.push(format!("{{*{name}}}").into());
     } else if let Some(segment) = segments.iter_mut().rfind(|segment| *segment == value) {
-        *segment = format!("{{{name}}}");
+        *segment = ["{", name, "}"].concat().into();
     } else if let Some((segment, at)) =
         segments.iter_mut().rev().find_map(|segment| word_in(segment, value).map(|at| (segment, at)))
     {
-        segment.replace_range(at..at + value.len(), &format!("{{{name}}}"));
+        segment.to_mut().replace_range(at..at + value.len(), &format!("{{{name}}}"));
     }
 }
 
