@@ -117,28 +117,28 @@ fn reading() {
         let workloads = (shop(), Process::ready(cmd![load_program(), "threads", 4, 40]));
         let summary = record("--profile cpu-sampling --frequency 20000 --duration 30s");
         drop(workloads);
-        let mut judge = Managed::new("../../bench/collectors/CountRows", 10);
-        for library in ["Tracing.TraceEvent", "FastSerialization"] {
-            judge = judge.reference(cache().join(format!("diagnostics/Microsoft.Diagnostics.{library}.dll")));
-        }
-        let judge = judge.build();
-        let measure = |_| {
-            let start = Instant::now();
-            run(ucollect(["report", "out.nettrace"])).success();
-            let ours = start.elapsed().as_secs_f64();
-            let theirs = |mode| {
-                run(judge.command(["out.nettrace", mode])).success().trim().rsplit(' ').next().unwrap().parse().unwrap()
-            };
-            [ours, theirs("stream"), theirs("stacks")]
-        };
-        let rows: Vec<[f64; 3]> = (0..rounds()).map(measure).collect();
-        let [ours, stream, stacks] = [0, 1, 2].map(|column| Spread::of(rows.iter().map(|row| row[column])));
-        println!("Reading a file of {}", row_of(&summary, "samples"));
-        println!("  ucollect report {ours} s");
-        println!(
-            "  TraceEvent, with stacks and names {stacks} s: {:.1} times as long",
-            stacks.median() / ours.median()
-        );
-        println!("  TraceEvent, events alone {stream} s: {:.1} times as long", stream.median() / ours.median());
+        compare_reading("out.nettrace", &row_of(&summary, "samples"));
     });
+}
+
+pub fn compare_reading(path: &str, contents: &str) {
+    let mut judge = Managed::new("../../bench/collectors/CountRows", 10);
+    for library in ["Tracing.TraceEvent", "FastSerialization"] {
+        judge = judge.reference(cache().join(format!("diagnostics/Microsoft.Diagnostics.{library}.dll")));
+    }
+    let judge = judge.build();
+    let measure = |_| {
+        let start = Instant::now();
+        run(ucollect(["report", path])).success();
+        let ours = start.elapsed().as_secs_f64();
+        let theirs =
+            |mode| run(judge.command([path, mode])).success().trim().rsplit(' ').next().unwrap().parse().unwrap();
+        [ours, theirs("stream"), theirs("stacks")]
+    };
+    let rows: Vec<[f64; 3]> = (0..rounds()).map(measure).collect();
+    let [ours, stream, stacks] = [0, 1, 2].map(|column| Spread::of(rows.iter().map(|row| row[column])));
+    println!("Reading a file of {contents}");
+    println!("  ucollect report {ours} s");
+    println!("  TraceEvent, with stacks and names {stacks} s: {:.1} times as long", stacks.median() / ours.median());
+    println!("  TraceEvent, events alone {stream} s: {:.1} times as long", stream.median() / ours.median());
 }

@@ -166,6 +166,19 @@ fn what_the_requests_profile_costs() {
     });
 }
 
+#[test]
+fn reading_requests() {
+    isolated_alone(|| {
+        let service = Service::start(300, 8, 0);
+        sleep(WARM_UP);
+        let recording = record(&ucollect_path(), &["-p", &service.server.pid().to_string(), "--profile", "requests"]);
+        sleep(20.0);
+        let summary = stop(recording);
+        drop(service);
+        super::limits::compare_reading("out", &row_of(&summary, "events"));
+    });
+}
+
 fn mean_and_error(values: &[f64]) -> String {
     let count = values.len() as f64;
     let mean = values.iter().sum::<f64>() / count;

@@ -23,15 +23,16 @@ const NOT_FOLLOWING: u32 = 2;
 
 /// A plain event, and what the `database` profile makes of the same. Their ids differ from process to process.
 const DIAGNOSTIC_EVENTS: [&str; 5] = ["Event", "Activity1Start", "Activity1Stop", "Activity2Start", "Activity2Stop"];
-const REQUEST_START: &str = "Microsoft.AspNetCore.Hosting.HttpRequestIn.Start";
-const REQUEST_STOP: &str = "Microsoft.AspNetCore.Hosting.HttpRequestIn.Stop";
+/// How these events begin: with their listener and their name.
+const REQUEST_START: &str = "Microsoft.AspNetCore\0Microsoft.AspNetCore.Hosting.HttpRequestIn.Start\0";
+const REQUEST_STOP: &str = "Microsoft.AspNetCore\0Microsoft.AspNetCore.Hosting.HttpRequestIn.Stop\0";
 
 /// The names that are compared for every request, as payloads spell them.
 mod encoded {
     use super::{REQUEST_START, REQUEST_STOP, ascii_as_utf16};
 
-    pub const START: &[u8] = &ascii_as_utf16::<96>(REQUEST_START);
-    pub const STOP: &[u8] = &ascii_as_utf16::<94>(REQUEST_STOP);
+    pub const START: &[u8] = &ascii_as_utf16::<140>(REQUEST_START);
+    pub const STOP: &[u8] = &ascii_as_utf16::<138>(REQUEST_STOP);
     pub const ID: &[u8] = &ascii_as_utf16::<4>("Id");
     pub const VERB: &[u8] = &ascii_as_utf16::<8>("Verb");
     pub const PATH: &[u8] = &ascii_as_utf16::<8>("Path");
@@ -59,8 +60,9 @@ const EXECUTION: u32 = 2;
 /// Something that happened to a request, or to a task or thread that may be serving one.
 #[derive(Debug, Clone, PartialEq)]
 pub enum RequestEvent {
-    Started(Request),
-    Finished(Request, Outcome),
+    /// With a hash of its id. [`Request::parse`] reads the rest, which few requests need.
+    Started(u64),
+    Finished(u64, Outcome),
     /// A route with this template was matched.
     Template(String),
     /// Whether steps are being recorded from now on.
@@ -94,6 +96,8 @@ pub struct Request {
 /// How a request ended.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Outcome {
+    pub verb: String,
+    pub path: String,
     /// The values of its route's parameters, as `[name, value],[name, value]`.
     pub route_values: String,
     pub status: u16,
@@ -116,6 +120,17 @@ pub enum CallKind {
 }
 
 impl Request {
+    /// From the payload of its start or its end.
+    pub fn parse(payload: &[u8]) -> Option<Request> {
+        let arguments = payload.strip_prefix(encoded::START).or_else(|| payload.strip_prefix(encoded::STOP))?;
+        let text = |key| argument(arguments, key).map(utf16);
+        Some(Request {
+            id: text(encoded::ID).unwrap_or_default(),
+            verb: text(encoded::VERB)?,
+            path: text(encoded::PATH).unwrap_or_default(),
+        })
+    }
+
     /// The W3C trace id in its id, or else all of that.
     pub fn trace_id(&self) -> &str {
         self.id.split('-').nth(1).filter(|part| part.len() == 32).unwrap_or(&self.id)
@@ -161,7 +176,7 @@ impl RequestEvent {
             (HTTP_PROVIDER, CALL_ENDED) => RequestEvent::CallEnded(CallKind::Http),
             (DNS_PROVIDER, CALL_STARTED) => RequestEvent::CallStarted(CallKind::Dns, fields.utf16z()?),
             (DNS_PROVIDER, CALL_ENDED) => RequestEvent::CallEnded(CallKind::Dns),
-            (DIAGNOSTIC_SOURCE_PROVIDER, _) if RequestEvent::accepts(schema) => diagnostic_event(fields)?,
+            (DIAGNOSTIC_SOURCE_PROVIDER, _) if RequestEvent::accepts(schema) => diagnostic_event(payload)?,
             (METRICS_PROVIDER, _) => RequestEvent::Template(template(schema, payload)?),
             (FOLLOWING_PROVIDER, id) => RequestEvent::Following(id == FOLLOWING),
             _ => return None,
@@ -188,18 +203,25 @@ pub fn request_duration(schema: &EventSchema, payload: &[u8]) -> Option<Duration
 
 /// Reads just enough of a DiagnosticSource event to pair it. This runs for every request, and so copies no text.
 pub fn request_mark(payload: &[u8]) -> Option<RequestMark> {
-    let mut fields = Cursor::new(payload);
-    let _listener = fields.utf16z_bytes()?;
-    let mark = match fields.utf16z_bytes()? {
-        encoded::START => RequestMark::Start,
-        encoded::STOP => RequestMark::End,
-        _ => return None,
-    };
+    let key = |arguments| argument(arguments, encoded::ID).filter(|id| !id.is_empty()).map(request_key);
+    match payload.strip_prefix(encoded::START) {
+        Some(arguments) => key(arguments).map(RequestMark::Start),
+        None => key(payload.strip_prefix(encoded::STOP)?).map(RequestMark::End),
+    }
+}
+
+fn request_key(id: &[u8]) -> u64 {
+    FxBuildHasher.hash_one(id)
+}
+
+/// Looks in the list that ends a DiagnosticSource event.
+fn argument<'a>(arguments: &'a [u8], wanted: &[u8]) -> Option<&'a [u8]> {
+    let mut fields = Cursor::new(arguments);
     for _ in 0..fields.u16()? {
         let key = fields.utf16z_bytes()?;
         let value = fields.utf16z_bytes()?;
-        if key == encoded::ID {
-            return Some(mark(FxBuildHasher.hash_one(value)));
+        if key == wanted {
+            return Some(value);
         }
     }
     None
@@ -223,41 +245,47 @@ fn origin(fields: &mut Cursor<'_>) -> Option<String> {
     Some(format!("{}://{}:{}", fields.utf16z()?, fields.utf16z()?, fields.u32()?))
 }
 
-fn diagnostic_event(mut fields: Cursor<'_>) -> Option<RequestEvent> {
-    let _listener = fields.utf16z_bytes()?;
-    let name = fields.utf16z_bytes()?;
-    let mut request = Request::default();
+fn diagnostic_event(payload: &[u8]) -> Option<RequestEvent> {
+    if let Some(arguments) = payload.strip_prefix(encoded::STOP) {
+        return request_end(Cursor::new(arguments));
+    }
+    match request_mark(payload) {
+        Some(RequestMark::Start(key)) => Some(RequestEvent::Started(key)),
+        _ => database_event(Cursor::new(payload)),
+    }
+}
+
+fn request_end(mut arguments: Cursor<'_>) -> Option<RequestEvent> {
+    let mut id: &[u8] = &[];
     let mut outcome = Outcome::default();
-    let mut database = String::new();
-    for _ in 0..fields.u16()? {
-        let key = fields.utf16z_bytes()?;
-        let value = fields.utf16z_bytes()?;
+    for _ in 0..arguments.u16()? {
+        let key = arguments.utf16z_bytes()?;
+        let value = arguments.utf16z_bytes()?;
         match key {
-            encoded::ID => request.id = utf16(value),
-            encoded::VERB => request.verb = utf16(value),
-            encoded::PATH => request.path = utf16(value),
+            encoded::ID => id = value,
+            encoded::VERB => outcome.verb = utf16(value),
+            encoded::PATH => outcome.path = utf16(value),
             encoded::VALUES => outcome.route_values = utf16(value),
             encoded::STATUS => outcome.status = whole_number(value)?.try_into().ok()?,
             // The runtime takes these from the wall clock, which can be set back.
             encoded::TICKS => {
                 outcome.duration = Duration::from_nanos(whole_number(value).unwrap_or(0).saturating_mul(100))
             }
-            encoded::DATABASE => database = utf16(value),
             _ => {}
         }
     }
     // Another tool's choice of properties can replace ours.
-    let is_ours = !request.verb.is_empty();
-    match name {
-        encoded::START if is_ours => Some(RequestEvent::Started(request)),
-        encoded::STOP if is_ours => Some(RequestEvent::Finished(request, outcome)),
-        _ => database_event(&utf16(name), database),
-    }
+    let is_ours = !outcome.verb.is_empty();
+    is_ours.then(|| RequestEvent::Finished(request_key(id), outcome))
 }
 
-fn database_event(name: &str, database: String) -> Option<RequestEvent> {
-    Some(match name.rsplit_once('.')?.1 {
-        "WriteCommandBefore" | "CommandExecuting" => RequestEvent::CallStarted(CallKind::Database, database),
+fn database_event(mut fields: Cursor<'_>) -> Option<RequestEvent> {
+    let _listener = fields.utf16z_bytes()?;
+    Some(match fields.utf16z()?.rsplit_once('.')?.1 {
+        "WriteCommandBefore" | "CommandExecuting" => {
+            let database = argument(fields.rest(), encoded::DATABASE).map(utf16);
+            RequestEvent::CallStarted(CallKind::Database, database.unwrap_or_default())
+        }
         "WriteCommandAfter" | "WriteCommandError" | "CommandExecuted" | "CommandError" | "CommandCanceled" => {
             RequestEvent::CallEnded(CallKind::Database)
         }
@@ -287,6 +315,7 @@ fn template(schema: &EventSchema, payload: &[u8]) -> Option<String> {
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(data: &[u8]) {
     request_mark(data);
+    Request::parse(data);
     for provider in [DIAGNOSTIC_SOURCE_PROVIDER, TASKS_PROVIDER, FRAMEWORK_PROVIDER, HTTP_PROVIDER, DNS_PROVIDER] {
         for id in STEP_IDS {
             let schema =
@@ -333,15 +362,14 @@ mod tests {
 
     #[test]
     fn the_marks_of_one_request_pair_up() {
-        let mark = |name, id| {
-            request_mark(
-                &[texts(&["Microsoft.AspNetCore", name]), vec![2, 0], texts(&["Path", "/", "Id", id])].concat(),
-            )
+        let mark = |opening: &str, id| {
+            let opening = opening.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            request_mark(&[opening, vec![2, 0], texts(&["Path", "/", "Id", id])].concat())
         };
         let Some(RequestMark::Start(id)) = mark(REQUEST_START, "a") else { panic!() };
         assert_eq!(mark(REQUEST_STOP, "a"), Some(RequestMark::End(id)));
         assert_ne!(mark(REQUEST_STOP, "b"), Some(RequestMark::End(id)));
-        assert_eq!(mark("System.Data.SqlClient.WriteCommandBefore", "a"), None);
+        assert_eq!(mark("Sql\0System.Data.SqlClient.WriteCommandBefore\0", "a"), None);
     }
 
     proptest! {

@@ -3,16 +3,15 @@
 //! A task belongs to the request of the thread that made it, and a thread to that of the task which it runs. Time in
 //! which a request has no thread goes to the task that ends it: of several awaits, that is the one that it waited for.
 
-use std::hash::BuildHasher;
 use std::ops::Range;
 use std::rc::Rc;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
 use super::parts::{Part, PartKind, Place, Places};
 use crate::analysis::origin::Origin;
 use crate::analysis::stack_table::StackId;
-use crate::dotnet::request_events::{CallKind, Request, RequestEvent};
+use crate::dotnet::request_events::{CallKind, RequestEvent};
 
 /// Limits far above what a service needs, for when the events that would end things are lost.
 const MAX_OPEN: usize = 100_000;
@@ -42,7 +41,8 @@ pub enum Measure {
 
 /// A request that has begun and not ended.
 pub struct Open {
-    pub request: Request,
+    /// That of its first event.
+    pub payload: Box<[u8]>,
     pub start: u64,
     /// Every step since its start has been seen.
     pub is_followed: bool,
@@ -161,15 +161,14 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn start(&mut self, origin: Origin, request: Request) {
-        if self.open.len() >= MAX_OPEN || request.id.is_empty() {
+    pub fn start(&mut self, origin: Origin, number: RequestNumber, payload: &[u8]) {
+        if self.open.len() >= MAX_OPEN {
             return;
         }
-        let number = FxBuildHasher.hash_one(&request.id);
         self.remove(number);
         let is_followed = self.is_following == Some(true);
         let open = Open {
-            request,
+            payload: payload.into(),
             start: origin.time,
             is_followed,
             last_seen_await: 0,
@@ -199,8 +198,8 @@ impl Follower {
         }
     }
 
-    pub fn finish(&mut self, origin: Origin, id: &str) -> Option<Open> {
-        let mut open = self.remove(FxBuildHasher.hash_one(id))?;
+    pub fn finish(&mut self, origin: Origin, number: RequestNumber) -> Option<Open> {
+        let mut open = self.remove(number)?;
         if open.is_followed {
             open.wake(origin.time, Place::default(), None);
             open.set_threads(0, origin.time);

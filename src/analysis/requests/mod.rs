@@ -54,18 +54,18 @@ impl Tracker {
 
     /// Returns whether a request has ended.
     pub fn event(&mut self, origin: Origin, event: &Event<'_>, stack: StackId, is_chosen: bool) -> bool {
-        let Some(event) = RequestEvent::parse(event.schema, event.payload) else { return false };
+        let Some(parsed) = RequestEvent::parse(event.schema, event.payload) else { return false };
         let follower = self.followers.entry(origin.process).or_default();
-        match event {
+        match parsed {
             RequestEvent::Template(template) => self.totals.add_template(origin.process, template),
-            RequestEvent::Started(request) => {
+            RequestEvent::Started(number) => {
                 self.totals.note_start(origin);
-                follower.start(origin, request);
+                follower.start(origin, number, event.payload);
             }
-            RequestEvent::Finished(request, outcome) => {
-                let open = follower.finish(origin, &request.id);
+            RequestEvent::Finished(number, outcome) => {
+                let open = follower.finish(origin, number);
                 if is_chosen {
-                    self.totals.add(origin, &request, &outcome, open);
+                    self.totals.add(origin, event.payload, outcome, open);
                 }
                 return true;
             }

@@ -157,7 +157,7 @@ mod tests {
     use super::*;
     use crate::analysis::origin::Origin;
     use crate::analysis::stack_table::StackId;
-    use crate::dotnet::request_events::{Request, RequestEvent};
+    use crate::dotnet::request_events::RequestEvent;
 
     const PERIOD: u64 = 5;
 
@@ -168,7 +168,7 @@ mod tests {
         let places = &mut Places::default();
         let stack = StackId::EMPTY;
         follower.step(at(0, 0), RequestEvent::Following(true), stack, places);
-        follower.start(at(0, 0), Request { id: "a".into(), ..Request::default() });
+        follower.start(at(0, 0), 1, &[]);
         if has_busy_helper {
             follower.step(at(0, 0), RequestEvent::TaskCreated { task: 1, is_server_loop: false }, stack, places);
             follower.step(at(1, 0), RequestEvent::TaskResumed(1), stack, places);
@@ -181,7 +181,7 @@ mod tests {
         follower.charge_thread(0, PartKind::Cpu, stack, Measure::Sample { period: PERIOD }, places);
 
         let mut unnamed = TimeSplit::default();
-        unnamed.add(100, follower.finish(at(0, 100), "a").as_ref());
+        unnamed.add(100, follower.finish(at(0, 100), 1).as_ref());
         percents(&named(unnamed).of_all())
     }
 
@@ -200,10 +200,10 @@ mod tests {
         let at = |time| Origin { process: 0, thread: 0, time };
         let (mut follower, places) = (Follower::default(), &mut Places::default());
         follower.step(at(0), RequestEvent::Following(true), StackId::EMPTY, places);
-        follower.start(at(0), Request { id: "a".into(), ..Request::default() });
+        follower.start(at(0), 1, &[]);
         follower.step(at(0), RequestEvent::TaskPaused, StackId::EMPTY, places);
         let mut unnamed = TimeSplit::default();
-        unnamed.add(SLOW / 2, follower.finish(at(SLOW / 2), "a").as_ref());
+        unnamed.add(SLOW / 2, follower.finish(at(SLOW / 2), 1).as_ref());
         unnamed.add(SLOW / 2, None);
         unnamed.add(3 * SLOW, None);
 

@@ -96,14 +96,16 @@ impl Totals {
         self.first_starts.entry(origin.process).or_insert(origin.time);
     }
 
-    pub fn add(&mut self, origin: Origin, request: &Request, outcome: &Outcome, open: Option<Open>) {
+    /// `payload` is that of its last event.
+    pub fn add(&mut self, origin: Origin, payload: &[u8], outcome: Outcome, open: Option<Open>) {
         let seen = open.as_ref().map(|open| origin.time.saturating_sub(open.start));
         let length = seen.unwrap_or(outcome.duration.as_nanos() as u64);
         let start = origin.time.saturating_sub(length);
-        let route = self.route(origin.process, request, outcome, start);
+        let status = outcome.status;
+        let route = self.route(origin.process, outcome, start);
         route.latencies.add(length);
-        route.failed += u64::from(outcome.status >= 500);
-        let is_web_socket = outcome.status == SWITCHING_PROTOCOLS;
+        route.failed += u64::from(status >= 500);
+        let is_web_socket = status == SWITCHING_PROTOCOLS;
         if length >= SLOW && !is_web_socket {
             route.slow.add(length);
             route.first_slow_start.get_or_insert(start);
@@ -120,10 +122,10 @@ impl Totals {
         }
         if route.slowest.get(EXAMPLES_OF_ROUTE - 1).is_none_or(|last| last.length < length) {
             let (places, call) = open.and_then(|open| open.into_longest_part(length)).unwrap_or_default();
-            let (process, status) = (origin.process, Some(outcome.status));
+            let (process, status) = (origin.process, Some(status));
             route.keep_slowest([Example {
                 process,
-                request: request.clone(),
+                request: Request::parse(payload).unwrap_or_default(),
                 start,
                 length,
                 status,
@@ -134,8 +136,8 @@ impl Totals {
         }
     }
 
-    fn route(&mut self, process: usize, request: &Request, outcome: &Outcome, start: u64) -> &mut Route {
-        let mut key = (process, request.verb.clone(), routes::pattern(&request.path, &outcome.route_values));
+    fn route(&mut self, process: usize, outcome: Outcome, start: u64) -> &mut Route {
+        let mut key = (process, outcome.verb, routes::pattern(&outcome.path, &outcome.route_values));
         if !self.routes.contains_key(&key) {
             let templates = self.templates.get(&process).map_or(&[][..], Vec::as_slice);
             // Scanners try thousands of paths.
@@ -178,21 +180,13 @@ impl Totals {
         routes.sort_by_key(|route| Reverse(route.latencies.total));
         let mut unfinished = Vec::new();
         for (process, open) in open.into_iter().filter(|(_, open)| open.start < end) {
-            let route = template(process, routes::pattern(&open.request.path, ""));
+            let Some(request) = Request::parse(&open.payload) else { continue };
+            let route = template(process, routes::pattern(&request.path, ""));
             let (method, call) = (open.places().find_map(|place| code(place).method), open.call());
             let (start, length) = (open.start, end - open.start);
             unfinished.push((
                 route,
-                Example {
-                    process,
-                    request: open.request,
-                    start,
-                    length,
-                    status: None,
-                    method,
-                    call,
-                    places: Vec::new(),
-                },
+                Example { process, request, start, length, status: None, method, call, places: Vec::new() },
             ));
         }
         unfinished.sort_by_key(|(_, example)| example.start);
