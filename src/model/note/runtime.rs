@@ -65,7 +65,7 @@ pub enum RuntimeProblem {
     #[error("method names or events are missing, for other reasons")]
     Other,
     #[error(
-        "it answers so many requests that counting them, at about 20 µs each, takes over a tenth of its throughput"
+        "it answers so many requests that counting them can take a tenth of its throughput, or more"
     )]
     CostlyCounting,
 }

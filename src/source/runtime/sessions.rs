@@ -23,7 +23,7 @@ use crate::sys::clock;
 const METER_ANSWER_TIME: Duration = Duration::from_secs(2);
 /// How often a rest is looked at, to see whether it is over.
 const REST_STEP: Duration = Duration::from_millis(500);
-/// For each CPU. Beyond it, the profile takes over a tenth of them.
+/// For each CPU. Beyond it, the profile can take a tenth of them.
 const COSTLY_REQUESTS_A_SECOND: f64 = 4000.0;
 
 /// The sessions that are open in one process.
