@@ -33,6 +33,8 @@ pub struct Facts {
     pub own_in_task: Option<FrameId>,
     /// The callers of this stack's task have only passed its request on.
     pub has_taken_request: bool,
+    /// One of those callers is the application's own.
+    pub is_past_own_middleware: bool,
     /// The last frame of a library that says what it does.
     pub library: Option<FrameId>,
     how_telling: Telling,
@@ -102,9 +104,11 @@ impl Facts {
         if role.resumes_task {
             self.own_in_task = None;
             self.has_taken_request = false;
+            self.is_past_own_middleware = false;
             self.library = None;
         }
         if role.takes_request || role.may_be_endpoint && self.has_taken_request {
+            self.is_past_own_middleware |= self.own_in_task.is_some();
             self.own_managed = None;
             self.own_in_task = None;
             self.has_taken_request = true;

@@ -163,7 +163,14 @@ fn a_middleware_is_not_blamed_for_what_follows_it() {
             let (site, path) = (Storefront::start(major), format!("{major}.nettrace"));
             let fetch = |path| run(site.curl(path).args(["--output", "/dev/null"])).success();
             fetch("catalogue");
-            record(&path, site.process.pid(), &["--profile", "requests"], || _ = fetch("catalogue?[1-3]"));
+            let mut feed = None;
+            record(&path, site.process.pid(), &["--profile", "requests"], || {
+                feed = Some(Process::spawn(site.curl("feed")));
+                sleep(0.5);
+                fetch("catalogue?[1-3]");
+            });
+            let unfinished = &report_json(&[&path, "requests"])["unfinished"];
+            assert_eq!(json!([unfinished[0]["path"], unfinished[0]["method"]]), json!(["/feed", null]));
             let route =
                 row(&report_json(&[&path, "requests", "--top", "100"])["routes"], "route", "/catalogue").clone();
             let ms_of = |key: &str, value: &str| -> f64 {

@@ -16,6 +16,7 @@ builder.Services.AddRouting();
 var app = builder.Build();
 app.Use(Audit.PassOnAsync);
 app.MapGet("/catalogue", () => Catalogue.Rows);
+app.MapGet("/feed", () => Results.Stream(new System.IO.Pipelines.Pipe().Reader));
 app.MapGet("/orders/{id:int}", Orders.ShowAsync);
 app.MapGet("/quotes/{id}", Pricing.Quote);
 app.MapPost("/ledger", Ledger.Append);

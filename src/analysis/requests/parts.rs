@@ -24,6 +24,12 @@ pub struct Code<'a> {
     pub method: Option<FrameId>,
     /// The assembly that was at work, where there is no such method.
     pub library: Option<&'a str>,
+    is_past_own_middleware: bool,
+}
+
+/// The method of the first place that has one. A middleware that only awaits one of the places before it has none.
+pub fn first_method(places: impl Iterator<Item = Place>, code: CodeOf<'_>) -> Option<FrameId> {
+    places.map(code).find(|code| code.method.is_some() || code.is_past_own_middleware)?.method
 }
 
 /// What a request was doing.
@@ -102,10 +108,18 @@ impl Places {
         let mut code = vec![Code::default()];
         for (outer, stack) in &self.0 {
             let facts = stacks.facts(*stack);
-            let inherited = if facts.has_taken_request { Code::default() } else { code[outer.index()] };
+            let around = code[outer.index()];
+            let inherited = if facts.has_taken_request { Code::default() } else { around };
             let method = facts.own_in_task.or(inherited.method);
             let library = facts.library.map(|frame| stacks.frame(frame).module.trim_end_matches(".dll"));
-            code.push(Code { method, library: library.or(inherited.library).filter(|_| method.is_none()) });
+            let has_left_method = facts.has_taken_request && around.method.is_some();
+            code.push(Code {
+                method,
+                library: library.or(inherited.library).filter(|_| method.is_none()),
+                is_past_own_middleware: facts.is_past_own_middleware
+                    || around.is_past_own_middleware
+                    || has_left_method,
+            });
         }
         code
     }

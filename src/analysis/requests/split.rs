@@ -124,7 +124,7 @@ impl LengthClass {
         self.running = self.running.saturating_add(other.running);
         self.most_cpu = self.most_cpu.saturating_add(other.most_cpu);
         for (Part { kind, place, call }, time) in other.parts {
-            let Code { method, library } = code(place);
+            let Code { method, library, .. } = code(place);
             let part = NamedPart { kind, method, library: library.map(str::to_owned), call };
             let total = self.named.entry(part).or_default();
             *total = total.saturating_add(time);

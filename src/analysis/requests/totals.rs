@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::follower::Open;
 use super::latencies::Latencies;
-use super::parts::{CodeOf, Place};
+use super::parts::{CodeOf, Place, first_method};
 use super::routes;
 use super::split::{SLOW, TimeSplit};
 use crate::analysis::frame::FrameId;
@@ -182,7 +182,7 @@ impl Totals {
         for (process, open) in open.into_iter().filter(|(_, open)| open.start < end) {
             let Some(request) = Request::parse(&open.payload) else { continue };
             let route = template(process, routes::pattern(&request.path, ""));
-            let (method, call) = (open.places().find_map(|place| code(place).method), open.call());
+            let (method, call) = (first_method(open.places(), code), open.call());
             let (start, length) = (open.start, end - open.start);
             unfinished.push((
                 route,
@@ -211,10 +211,8 @@ impl Route {
         self.first_quick_end = self.first_quick_end.into_iter().chain(other.first_quick_end).min();
         self.last_slow_end = self.last_slow_end.max(other.last_slow_end);
         self.split.merge(other.split, code);
-        let named = |example: Example| Example {
-            method: example.places.iter().find_map(|&place| code(place).method),
-            ..example
-        };
+        let named =
+            |example: Example| Example { method: first_method(example.places.iter().copied(), code), ..example };
         self.keep_slowest(other.slowest.into_iter().map(named));
     }
 }

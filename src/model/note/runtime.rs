@@ -64,9 +64,7 @@ pub enum RuntimeProblem {
     MemoryUnreadable(String),
     #[error("method names or events are missing, for other reasons")]
     Other,
-    #[error(
-        "it answers so many requests that counting them can take a tenth of its throughput, or more"
-    )]
+    #[error("it answers so many requests that counting them can take a tenth of its throughput, or more")]
     CostlyCounting,
 }
 
