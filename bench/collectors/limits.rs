@@ -117,7 +117,7 @@ fn reading() {
         let workloads = (shop(), Process::ready(cmd![load_program(), "threads", 4, 40]));
         let summary = record("--profile cpu-sampling --frequency 20000 --duration 30s");
         drop(workloads);
-        compare_reading("out.nettrace", &row_of(&summary, "samples"));
+        compare_reading("out.nettrace", row_of(&summary, "samples"));
     });
 }
 

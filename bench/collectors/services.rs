@@ -175,7 +175,7 @@ fn reading_requests() {
         sleep(20.0);
         let summary = stop(recording);
         drop(service);
-        super::limits::compare_reading("out", &row_of(&summary, "events"));
+        super::limits::compare_reading("out", row_of(&summary, "events"));
     });
 }
 
