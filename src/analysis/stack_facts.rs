@@ -113,8 +113,11 @@ impl Facts {
             self.own_in_task = None;
             self.has_taken_request = true;
         }
-        if role.telling == Telling::Library {
-            self.library = Some(role.frame);
+        match role.telling {
+            Telling::Library => self.library = Some(role.frame),
+            // It may have the application's handler inlined.
+            Telling::Generated => self.library = None,
+            Telling::Nothing => {}
         }
         if frame.is_own && frame.is_named {
             self.own_managed = Some(role.frame);
