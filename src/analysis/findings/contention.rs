@@ -38,7 +38,7 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
 
 /// The own method in which holders spent most of the time that others waited.
 fn holder<'a>(subject: &Subject<'a>) -> Option<&'a str> {
-    let rows = subject.trace.lock_holding.iter().filter(|row| row.site.process as usize == subject.index);
+    let rows = subject.rows_among(&subject.trace.lock_holding);
     let (own, total) = *ranked(rows.clone(), |row| row.site.own).first()?;
     (own.is_some() && total.amount > sum(rows).amount / 2).then(|| subject.method(own))
 }

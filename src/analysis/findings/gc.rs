@@ -34,7 +34,7 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
         "commonest_reason": reason,
         "method": method,
     });
-    let has_allocations = subject.trace.allocations.iter().any(|row| row.site.process as usize == subject.index);
+    let has_allocations = subject.rows_among(&subject.trace.allocations).next().is_some();
     let next = subject.report(if has_allocations && reason.starts_with("Alloc") { "alloc" } else { "gc" });
     let impact = gcs.pause_percent_of_trace / 100.0;
     let stops = subject.process.gc.collections.iter().flat_map(|gc| &gc.stops);
@@ -49,6 +49,6 @@ fn triggering_method<'a>(subject: &Subject<'a>, reason: &str) -> Option<&'a str>
         _ if reason.starts_with("Alloc") => FEWEST_ALLOCATION_TRIGGERS,
         _ => return None,
     };
-    let of_process = subject.trace.gc_triggers.iter().filter(|row| row.site.process as usize == subject.index);
+    let of_process = subject.rows_among(&subject.trace.gc_triggers);
     subject.dominant_method(of_process.filter(|row| gc_reason_name(row.detail) == reason), fewest)
 }

@@ -41,7 +41,7 @@ pub fn find<'a>(subject: &Subject<'a>) -> Vec<Finding<'a>> {
     let around = span.start.saturating_sub(LOOK_INTERVAL)..span.end;
     let cpus = cpus.filter(|_| subject.has_cpu_samples() && !is_from_counters);
     let busy_cpus = cpus.filter(|&cpus| cpus >= BUSY_CPUS);
-    let samples = subject.trace.backlog_samples.iter().filter(|row| row.site.process as usize == subject.index);
+    let samples = subject.rows_among(&subject.trace.backlog_samples);
     let method = busy_cpus.and_then(|_| subject.dominant_method(samples, FEWEST_SAMPLES));
     let (cause, next) = match busy_cpus {
         Some(cpus) => {

@@ -151,6 +151,11 @@ impl<'a> Subject<'a> {
         own.first().map(|&(own, total)| (self.method(own), ratio(100.0 * total.count as f64, all as f64)))
     }
 
+    /// Those of a trace's rows that are of this process.
+    pub fn rows_among<T>(&self, rows: &'a [Row<T>]) -> impl Iterator<Item = &'a Row<T>> + Clone {
+        rows.iter().filter(|row| row.site.process as usize == self.index)
+    }
+
     /// The own method that has most of these rows, unless they are too few to tell.
     pub fn dominant_method<T: 'a>(
         &self,

@@ -16,9 +16,9 @@ const LEVEL_ENTRIES: usize = 256;
 /// The low bit of a link marks collectible code.
 const LINK_MASK: u64 = !1;
 const MAX_FRAGMENTS_IN_LIST: usize = 256;
-/// Each last level covers 32 MiB.
 /// The bytes that one entry of the last level covers.
 pub(super) const SPAN_BYTES: u64 = 1 << LEVEL_SHIFTS[LEVEL_SHIFTS.len() - 1];
+/// Each last level covers 32 MiB.
 const MAX_LEVELS: usize = 1 << 10;
 const MAX_FRAGMENTS: usize = 1 << 16;
 
